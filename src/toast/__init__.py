@@ -1,0 +1,5 @@
+"""Cell composition and cell-type-specific tests for bulk data from mixed tissue."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+"""Methods that estimate composition, on plain arrays."""

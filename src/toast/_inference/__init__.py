@@ -1,0 +1,1 @@
+"""Methods that test cell-type-specific changes, on plain arrays."""

@@ -1,0 +1,3 @@
+from ._csde_df import csde_df as csde_df
+from ._profiles import profiles as profiles
+from ._proportions import proportions as proportions

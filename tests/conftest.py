@@ -1,0 +1,15 @@
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+matplotlib.use("agg")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public data sets and R results, which is not part of the project."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip("the public data sets are not beside this checkout")
+    return folder
