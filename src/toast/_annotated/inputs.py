@@ -1,0 +1,73 @@
+"""The arguments that the tools share."""
+
+from collections.abc import Collection
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._log import listing
+from .._matrix import Matrix
+from .names import check_unique, locate
+
+Mask = str | np.ndarray | pd.Series | None
+
+
+def table(frame: Any) -> Any:
+    """A DataFrame, also where `anndata.experimental.read_lazy` left it on disk."""
+    return frame.to_memory() if hasattr(frame, "to_memory") else frame
+
+
+def check_choice(value: object, choices: Collection[str], name: str) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"Unknown {name} {value!r}. Use one of {listing(choices)}.")
+
+
+def check_count(value: object, name: str, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_quantile(value: float) -> None:
+    if not 0 <= value < 1:
+        raise ValueError(f"min_variance_quantile must be at least 0 and below 1, not {value!r}.")
+
+
+def read_mask(adata: AnnData, mask_var: Mask) -> np.ndarray | None:
+    """Which features `mask_var` keeps: a `.var` column, a Series matched by name, or an array."""
+    if mask_var is None:
+        return None
+    if isinstance(mask_var, str):
+        mask_var = table(adata.var).iloc[:, locate(mask_var, adata.var.columns, ".var column")]
+    elif isinstance(mask_var, pd.Series):
+        mask_var = mask_var.reindex(adata.var_names)
+    mask = np.asarray(mask_var)
+    if mask.dtype != bool or mask.shape != (adata.n_vars,):
+        raise ValueError(f"mask_var must hold True or False for each of the {adata.n_vars} features.")
+    if not mask.any():
+        raise ValueError("mask_var leaves no feature. Keep at least one.")
+    return mask
+
+
+def read_matrix(adata: AnnData, layer: str | None = None, mask_var: Mask = None, scale: str = "auto") -> Matrix:
+    """The checked values. With a mask, `.features` gives their positions in `adata`."""
+    if not isinstance(adata, AnnData):
+        raise ValueError(f"Pass an AnnData of samples x features, not a {type(adata).__name__}. See `toast.read`.")
+    check_unique(adata.obs_names, "sample names")
+    check_unique(adata.var_names, "feature names")
+    layers = [name for name in adata.layers if name is not None]
+    if layer is not None:
+        check_choice(layer, layers, "layer")
+    values = adata.X if layer is None else adata.layers[layer]
+    if values is None:
+        raise ValueError(f"adata.X is empty. Name the layer that holds the values with `layer=`: {listing(layers)}.")
+    logged = adata.uns.get("log1p") if layer is None else None
+    return Matrix.from_array(
+        values,
+        scale,
+        features=read_mask(adata, mask_var),
+        log1p_base=None if logged is None else float(logged.get("base") or np.e),
+        sample_names=adata.obs_names,
+    )

@@ -1,0 +1,102 @@
+"""Results in an AnnData: which keys a tool may replace, and how it writes them.
+
+`.uns[key]` records the tool and the fields that it wrote. Those, and no others, may be replaced.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._log import listing
+from .._matrix import Matrix
+from .inputs import table
+
+FORMAT_VERSION = 1
+
+Field = tuple[str, str]  # an attribute of AnnData, and a key in it
+
+
+def check_copy(adata: AnnData, copy: bool) -> None:
+    if adata.isbacked and copy:
+        raise ValueError("A backed AnnData cannot be copied. Leave out `copy=True`: the file is not changed.")
+    if adata.isbacked and adata.is_view:
+        raise ValueError("A view of a backed AnnData cannot hold results. Use `mask_var`, or `.to_memory()` it.")
+
+
+def check_key(adata: AnnData, key: str, fields: Iterable[Field], tools: Collection[str]) -> None:
+    """Refuse to write `.uns[key]` and `fields` over anything but an earlier result of one of `tools`."""
+    if not isinstance(key, str) or not key or "/" in key:
+        raise ValueError(f"key_added must be a name without '/', not {key!r}.")
+    ours = {("uns", key), *_written(adata, key)} if _tool(adata, key) in tools else set()
+    for slot, name in [*fields, ("uns", key)]:
+        if name in getattr(adata, slot) and (slot, name) not in ours:
+            raise occupied(slot, name)
+
+
+def occupied(slot: str, name: str) -> ValueError:
+    return ValueError(f".{slot}[{name!r}] holds data that this tool did not write. Pass another `key_added`.")
+
+
+def write_result(
+    adata: AnnData, key: str, tool: str, fields: Mapping[Field, Any], record: Mapping[str, Any], *, copy: bool
+) -> AnnData | None:
+    """Replace the result under `key`, which `check_key` has allowed. Returns what the tool returns."""
+    record = {"tool": tool, "format_version": FORMAT_VERSION, "fields": [".".join(f) for f in fields], **record}
+    record = storable(record)
+    if copy:
+        adata = adata.copy()
+    outdated = _written(adata, key) - set(fields)
+    for axis in ("obs", "var"):
+        if not isinstance(frame := getattr(adata, axis), pd.DataFrame):
+            setattr(adata, axis, table(frame))
+    for (slot, name), value in fields.items():
+        getattr(adata, slot)[name] = value
+    adata.uns[key] = record
+    for slot, name in outdated:
+        if name in getattr(adata, slot):
+            del getattr(adata, slot)[name]
+    return adata if copy else None
+
+
+def read_result(adata: AnnData, key: str, tools: Collection[str]) -> Mapping[str, Any]:
+    """`.uns[key]`, which one of `tools` must have written."""
+    if _tool(adata, key) not in tools:
+        found = listing(name for name in adata.uns if _tool(adata, name) in tools)
+        calls = " or ".join(f"`toast.tl.{tool}`" for tool in tools)
+        raise ValueError(f"There is no result of {calls} under {key!r}. Run it first, or use one of: {found}.")
+    if adata.uns[key]["format_version"] > FORMAT_VERSION:
+        raise ValueError(f"The result under {key!r} comes from a newer release of toast. Upgrade to read it.")
+    return adata.uns[key]
+
+
+def spread(values: np.ndarray, matrix: Matrix, n_vars: int, fill: Any = np.nan) -> np.ndarray:
+    """Per-feature values of a masked matrix, laid out over all features."""
+    if matrix.features is None:
+        return values
+    full = np.full((n_vars, *values.shape[1:]), fill, values.dtype)
+    full[matrix.features] = values
+    return full
+
+
+def storable(value: Any) -> Any:
+    """`value` as h5ad and zarr keep it: no None, and arrays in place of tuples and lists."""
+    if isinstance(value, Mapping):
+        return {name: storable(each) for name, each in value.items() if each is not None}
+    if isinstance(value, tuple | list | pd.Index):
+        return np.array(
+            list(value), dtype=object if all(isinstance(each, str) for each in value) and len(value) else None
+        )
+    return value
+
+
+def _tool(adata: AnnData, key: str) -> str | None:
+    record = adata.uns.get(key)
+    return record.get("tool") if isinstance(record, Mapping) and "format_version" in record else None
+
+
+def _written(adata: AnnData, key: str) -> set[Field]:
+    fields = adata.uns[key]["fields"] if _tool(adata, key) else ()
+    return {(slot, name) for slot, name in (field.split(".", 1) for field in fields)}

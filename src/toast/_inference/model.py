@@ -1,0 +1,27 @@
+"""The linear model of a mixture, and what a test of it returns."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Model:
+    """E[y] = design @ coef, for every feature."""
+
+    design: np.ndarray  # samples x columns, of full rank
+    proportions: np.ndarray  # samples x cell types
+    cell_type: np.ndarray  # for each column, the position of its cell type, or -1 where all share it
+    subject: np.ndarray | None = None  # for each sample, a code from 0 up
+
+
+class Tests(NamedTuple):
+    """Features x contrasts, but for `coef`. Effect and standard error are NaN for a contrast of several rows."""
+
+    coef: np.ndarray  # features x columns
+    effect: np.ndarray
+    se: np.ndarray
+    stat: np.ndarray  # F
+    df: np.ndarray  # of the denominator
+    pvalue: np.ndarray

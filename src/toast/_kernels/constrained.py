@@ -1,0 +1,147 @@
+"""Many small least-squares problems with one design, under bounds.
+
+Each is: minimise x'Gx / 2 - b'x, with the Gram matrix G = A'A and one row b = A'y of `targets`.
+"""
+
+import numpy as np
+
+from . import jit
+
+_FREE, _AT_LOWER, _AT_UPPER = 0, 1, 2
+
+
+def solve_box(gram: np.ndarray, targets: np.ndarray, upper: float = np.inf) -> np.ndarray:
+    """With 0 ≤ x ≤ upper. `gram` is K x K, or one such matrix for each row of `targets`."""
+    return _solve(gram, targets, upper, on_simplex=False)
+
+
+def solve_simplex(gram: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """With x ≥ 0 and Σx = 1."""
+    return _solve(gram, targets, np.inf, on_simplex=True)
+
+
+def solve_subsimplex(gram: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """With x ≥ 0 and Σx ≤ 1."""
+    solution = solve_box(gram, targets)
+    over = solution.sum(axis=1) > 1  # the problem is convex, so these lie on the face Σx = 1
+    solution[over] = solve_simplex(gram if gram.ndim == 2 else gram[over], targets[over])
+    return solution
+
+
+def normal_equations(design: np.ndarray, responses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`gram` and `targets` for fitting each row of `responses` on the columns of `design`, skipping NaN."""
+    targets = responses @ design
+    if not np.isnan(targets).any():
+        return design.T @ design, targets
+    seen = ~np.isnan(responses)
+    k = design.shape[1]
+    products = (design[:, :, None] * design[:, None, :]).reshape(-1, k * k)
+    return (seen @ products).reshape(-1, k, k), np.where(seen, responses, 0) @ design
+
+
+def _solve(gram: np.ndarray, targets: np.ndarray, upper: float, *, on_simplex: bool) -> np.ndarray:
+    k = targets.shape[1]
+    grams = np.array(gram, float, order="C").reshape(-1, k, k)
+    # A trace of ridge gives collinear or empty columns a solution, and moves no other.
+    diagonal = np.einsum("ijj->ij", grams)
+    diagonal += 1e-13 * diagonal + 1e-30 * diagonal.max(axis=1, keepdims=True, initial=0) + 1e-300
+    solution = np.empty(targets.shape)
+    targets = np.require(targets, float, ["C", "W"])
+    scratch = np.empty((k + 3, k))
+    _active_set(grams, targets, float(upper), on_simplex, solution, scratch, np.empty((2, k), np.int64))
+    return solution
+
+
+@jit
+def _active_set(
+    grams: np.ndarray,
+    targets: np.ndarray,
+    upper: float,
+    on_simplex: bool,
+    solution: np.ndarray,
+    scratch: np.ndarray,
+    integers: np.ndarray,
+) -> None:
+    """The primal active-set method: exact, in a few steps, each on the Cholesky factor of the free variables."""
+    k = targets.shape[1]
+    factor, goal, ones, x = scratch[:k], scratch[k], scratch[k + 1], scratch[k + 2]
+    state, free = integers[0], integers[1]
+    for row in range(len(targets)):
+        g = row if len(grams) > 1 else 0
+        for j in range(k):
+            x[j] = 1 / k if on_simplex else 0.0
+            state[j] = _FREE
+        for step in range(20 * k):
+            n = 0
+            for j in range(k):
+                if state[j] == _FREE:
+                    free[n] = j
+                    n += 1
+            for a in range(n):  # factorise, with the diagonal inverted, and substitute forwards
+                i = free[a]
+                rest, one = targets[row, i], 1.0
+                for j in range(k):
+                    if state[j] == _AT_UPPER:
+                        rest -= grams[g, i, j] * upper
+                pivot = grams[g, i, i]
+                for b in range(a):
+                    value = grams[g, i, free[b]]
+                    for c in range(b):
+                        value -= factor[a, c] * factor[b, c]
+                    value *= factor[b, b]
+                    factor[a, b] = value
+                    pivot -= value * value
+                    rest -= value * goal[b]
+                    one -= value * ones[b]
+                factor[a, a] = 1 / np.sqrt(max(pivot, 1e-14 * grams[g, i, i]))
+                goal[a], ones[a] = rest * factor[a, a], one * factor[a, a]
+            multiplier = 0.0
+            if on_simplex:
+                excess, norm = -1.0, 0.0
+                for a in range(n):
+                    excess += goal[a] * ones[a]
+                    norm += ones[a] * ones[a]
+                multiplier = excess / norm
+            for a in range(n - 1, -1, -1):
+                value = goal[a] - multiplier * ones[a]
+                for b in range(a + 1, n):
+                    value -= factor[b, a] * goal[b]
+                goal[a] = value * factor[a, a]
+
+            # Go towards the optimum of the free variables, as far as the first bound.
+            length, blocked = 1.0, -1
+            for a in range(n):
+                j = free[a]
+                if goal[a] < 0 or goal[a] > upper:
+                    if step == 0 and not on_simplex:  # any point in the box may start, so clip them all at once
+                        state[j] = _AT_LOWER if goal[a] < 0 else _AT_UPPER
+                        goal[a] = 0.0 if goal[a] < 0 else upper
+                        blocked = k
+                        continue
+                    reach = ((0.0 if goal[a] < 0 else upper) - x[j]) / (goal[a] - x[j])
+                    if reach < length:
+                        length, blocked = reach, a
+            for a in range(n):
+                j = free[a]
+                x[j] = min(max(x[j] + length * (goal[a] - x[j]), 0.0), upper)
+            if blocked >= 0:
+                if blocked < k:
+                    j = free[blocked]
+                    state[j], x[j] = (_AT_LOWER, 0.0) if goal[blocked] < 0 else (_AT_UPPER, upper)
+                continue
+
+            # Release the bound that holds the objective back most, or stop.
+            best, released = 0.0, -1
+            for i in range(k):
+                if state[i] != _FREE:
+                    slope = multiplier - targets[row, i]
+                    for j in range(k):
+                        slope += grams[g, i, j] * x[j]
+                    gain = (-slope if state[i] == _AT_LOWER else slope) - 1e-12 * abs(targets[row, i])
+                    if gain > best:
+                        best, released = gain, i
+            if released < 0:
+                break
+            state[released] = _FREE
+        for j in range(k):
+            solution[row, j] = x[j]

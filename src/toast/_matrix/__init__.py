@@ -1,0 +1,7 @@
+"""Blocks of features from dense, sparse, backed or dask data, on the scale on which cells mix."""
+
+from .matrix import Matrix
+from .scales import Scale
+from .workers import progress, single_threaded_blas
+
+__all__ = ["Matrix", "Scale", "progress", "single_threaded_blas"]

@@ -1,0 +1,188 @@
+"""The one mapping over blocks of features, through which every method reads its data."""
+
+import operator
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from .._log import logger
+from . import scales, sources
+from .scales import Survey
+from .workers import progress
+
+Arrays = tuple[np.ndarray, ...]
+
+BLOCK_BYTES = 2**21  # a block and its temporaries stay in the processor's cache
+NARROWEST_BLOCK = 128  # keeps matrix products efficient where samples are many
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """Samples x features on the linear scale, wherever and however they are stored.
+
+    Methods see it as blocks: C-contiguous float64 arrays of features x samples, with NaN where a value is missing.
+    Counts arrive as counts per million.
+    """
+
+    values: Any
+    stored_scale: str = "linear"
+    has_missing: bool = False
+    library_sizes: np.ndarray | None = None
+    log_base: float = np.e
+    samples: np.ndarray | None = None
+    features: np.ndarray | None = None
+    to_block: Callable[[np.ndarray], np.ndarray] | None = None  # set by `working_copy`
+    block_bytes: int = BLOCK_BYTES
+
+    @classmethod
+    def from_array(
+        cls,
+        values: Any,
+        scale: str = "auto",
+        *,
+        features: np.ndarray | None = None,
+        log1p_base: float | None = None,
+        sample_names: Sequence[object] | None = None,
+    ) -> "Matrix":
+        """Check the values and settle their scale. `log1p_base` hints that they were logged."""
+        scales.check_name(scale)
+        if values.dtype.kind not in "fiu":
+            raise ValueError(f"The matrix holds {values.dtype} values. Convert them to numbers.")
+        if 0 in values.shape:
+            raise ValueError(f"The matrix is empty: it has {values.shape[0]} samples and {values.shape[1]} features.")
+        whole = cls(sources.readable_by_feature(values))
+        matrix = whole.select(features=features)
+        # A matrix in memory is cheap to look at twice, and beta values need no second look.
+        count = scale == "counts" or (scale == "auto" and not sources.in_memory(whole.values))
+        survey = matrix._survey(count=count)
+        if scale == "auto" and not count and not survey.like_beta:
+            survey = matrix._survey(count=True)
+        scale = scales.resolve(scale, survey, log1p_hint=log1p_base is not None)
+        sizes = None
+        if scale == "counts":  # a library holds the features that are left out, too
+            sizes = (survey if features is None else whole._survey(count=True)).totals
+            scales.check_libraries(sizes, range(len(sizes)) if sample_names is None else sample_names)
+        return replace(
+            matrix, stored_scale=scale, has_missing=survey.missing, library_sizes=sizes, log_base=log1p_base or np.e
+        )
+
+    @property
+    def scale(self) -> str:
+        """What blocks hold: "beta", "linear" or "counts"."""
+        return scales.LINEAR_SCALE.get(self.stored_scale, self.stored_scale)
+
+    @property
+    def n_samples(self) -> int:
+        return self.values.shape[0] if self.samples is None else len(self.samples)
+
+    @property
+    def n_features(self) -> int:
+        return self.values.shape[1] if self.features is None else len(self.features)
+
+    def select(self, *, samples: np.ndarray | None = None, features: np.ndarray | None = None) -> "Matrix":
+        """Some of the samples and features, by mask or by position. Nothing is read."""
+        matrix = self
+        if samples is not None:
+            sizes = None if self.library_sizes is None else self.library_sizes[samples]
+            matrix = replace(matrix, samples=_narrow(self.samples, self.n_samples, samples), library_sizes=sizes)
+        if features is not None:
+            matrix = replace(matrix, features=_narrow(self.features, self.n_features, features))
+        return matrix
+
+    def map(self, function: Callable[..., Arrays], *per_feature: np.ndarray, label: str = "reading") -> Arrays:
+        """Join the per-feature arrays that `function(block, *its parts of per_feature)` returns."""
+        joined: Arrays = ()
+        with closing(self._run(_after(self._to_block(), function), list, per_feature, label)) as chunks:
+            for where, blocks in chunks:
+                joined = joined or tuple(np.empty((self.n_features, *a.shape[1:]), a.dtype) for a in blocks[0])
+                for whole, parts in zip(joined, zip(*blocks, strict=True), strict=True):
+                    whole[where] = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return joined
+
+    def sum(self, function: Callable[..., Arrays], *per_feature: np.ndarray, label: str = "reading") -> Arrays:
+        """Add up the arrays that `function(block, *its parts of per_feature)` returns."""
+        with closing(self._run(_after(self._to_block(), function), _add, per_feature, label)) as chunks:
+            return _add(total for _, total in chunks)
+
+    def take(self, features: np.ndarray) -> np.ndarray:
+        """One block of the given features, in their order."""
+        matrix = self.select(features=features)
+        return matrix.map(lambda block: (block,))[0] if matrix.n_features else np.empty((0, self.n_samples))
+
+    def working_copy(self, prepare: Callable[[np.ndarray], Arrays], label: str) -> tuple["Matrix", Arrays]:
+        """For many passes: a read-only matrix of the first array of `prepare(block)`, and its other arrays joined.
+
+        The copy is kept only where the data is dense and in memory. Elsewhere each pass prepares its blocks again.
+        """
+        if sources.in_memory(self.values):
+            copy, *rest = self.map(prepare, label=label)
+            return Matrix(copy.T, to_block=np.transpose, block_bytes=8 * BLOCK_BYTES), tuple(rest)
+        to_block = _after(self._to_block(), lambda block: prepare(block)[0])
+        return replace(self, to_block=to_block), self.map(lambda block: prepare(block)[1:], label=label)
+
+    def _to_block(self) -> Callable[[np.ndarray], np.ndarray]:
+        return self.to_block or partial(
+            scales.linear_block, scale=self.stored_scale, library_sizes=self.library_sizes, log_base=self.log_base
+        )
+
+    def _survey(self, *, count: bool) -> Survey:
+        wide = replace(self, block_bytes=4 * BLOCK_BYTES)
+        chunks = wide._run(partial(Survey.of, count=count), partial(reduce, operator.add), (), "checking values")
+        with closing(chunks):
+            return reduce(operator.add, (survey for _, survey in chunks))
+
+    def _run(
+        self, function: Callable[..., Any], combine: Callable[..., Any], per_feature: Arrays, label: str
+    ) -> Generator[tuple[slice | np.ndarray, Any]]:
+        """For each chunk: which features it holds, and the combined results of `function` on its stored values."""
+        logger.debug("Pass over %d features: %s", self.n_features, label)
+        order = None if self.features is None else np.argsort(self.features, kind="stable")
+        features = range(self.n_features) if self.features is None else self.features[order]
+        width = max(NARROWEST_BLOCK, self.block_bytes // (8 * self.n_samples))
+        edges = sources.chunk_edges(self.values, features, width)
+        bounds = edges if order is None else np.searchsorted(features, edges)
+        places, tasks = [], []
+        for number in np.flatnonzero(np.diff(bounds)):
+            span = slice(bounds[number], bounds[number + 1])
+            places.append(where := span if order is None else order[span])
+            columns = None if self.features is None else self.features[where] - edges[number]
+            parts = [array[where] for array in per_feature]
+            tasks.append((number, partial(_on_chunk, function, combine, self.samples, columns, parts, width)))
+        with closing(sources.run(self.values, edges, tasks)) as results:
+            yield from zip(places, progress(results, label, len(tasks)), strict=True)
+
+
+def _on_chunk(
+    function: Callable[..., Any],
+    combine: Callable[..., Any],
+    samples: np.ndarray | None,
+    columns: np.ndarray | None,
+    per_feature: Sequence[np.ndarray],
+    width: int,
+    chunk: Any,
+) -> Any:
+    def on_block(start: int) -> Any:
+        span = slice(start, start + width)
+        values = sources.dense(chunk[:, span if columns is None else columns[span]])
+        return function(values if samples is None else values[samples], *(array[span] for array in per_feature))
+
+    return combine(map(on_block, range(0, chunk.shape[1] if columns is None else len(columns), width)))
+
+
+def _after(first: Callable[[np.ndarray], np.ndarray], then: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda values, *rest: then(first(values), *rest)
+
+
+def _add(results: Iterable[Arrays]) -> Arrays:
+    return reduce(lambda total, more: tuple(a + b for a, b in zip(total, more, strict=True)), results)
+
+
+def _narrow(current: np.ndarray | None, length: int, chosen: np.ndarray) -> np.ndarray:
+    chosen = np.asarray(chosen)
+    if current is not None:
+        return current[chosen]
+    return np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.intp) % length

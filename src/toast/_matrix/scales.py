@@ -1,0 +1,118 @@
+"""The scale of the data, and the way back to the linear scale on which cells mix."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+
+from .._log import listing
+
+Scale = Literal["auto", "beta", "linear", "counts", "log2", "log1p", "mvalue"]
+LINEAR_SCALE = {"log2": "linear", "log1p": "linear", "mvalue": "beta"}
+
+BETA_SLACK = 0.1  # batch correction leaves beta values a little outside [0, 1]
+LARGEST_LOG = 32  # no assay reads 2 ** 32
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one look at the stored values tells."""
+
+    low: float
+    high: float
+    missing: bool
+    whole: int  # values above zero that are whole numbers
+    fractional: int
+    totals: np.ndarray  # by sample
+
+    @classmethod
+    def of(cls, values: np.ndarray, *, count: bool) -> "Survey":
+        """Of samples x features. `count` adds what only counts need."""
+        low, high = values.min(), values.max()
+        if missing := bool(np.isnan(low)):
+            low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+        whole, fractional, totals = 0, 0, np.zeros(len(values))
+        if count and np.isfinite([low, high]).all():
+            values = np.nan_to_num(values) if missing else values
+            fractional = int(np.count_nonzero(values != np.rint(values)))
+            whole, totals = int(np.count_nonzero(values)) - fractional, values.sum(axis=1, dtype=float)
+        return cls(float(low), float(high), missing, whole, fractional, totals)
+
+    def __add__(self, other: "Survey") -> "Survey":
+        return Survey(
+            float(np.fmin(self.low, other.low)),
+            float(np.fmax(self.high, other.high)),
+            self.missing or other.missing,
+            self.whole + other.whole,
+            self.fractional + other.fractional,
+            self.totals + other.totals,
+        )
+
+    @property
+    def like_beta(self) -> bool:
+        return self.low >= -BETA_SLACK and self.high <= 1 + BETA_SLACK
+
+
+def check_name(scale: str) -> None:
+    if scale not in get_args(Scale):
+        raise ValueError(f"Unknown scale {scale!r}. Use one of {listing(get_args(Scale))}.")
+
+
+def resolve(scale: str, survey: Survey, *, log1p_hint: bool) -> str:
+    """The stored scale: the named one if the values allow it, or the plain one for "auto"."""
+    if np.isnan(survey.low):
+        raise ValueError("The matrix holds only missing values. Check `layer` and how the data was read.")
+    if not np.isfinite([survey.low, survey.high]).all():
+        raise ValueError("The matrix holds infinite values. Set them to NaN, or leave those features out.")
+    span = f"The values run from {survey.low:.3g} to {survey.high:.3g}"
+    if scale == "auto":
+        return _recognise(survey, span, log1p_hint)
+    possible = {
+        "beta": survey.like_beta,
+        "counts": survey.low >= 0,
+        "log1p": survey.low >= 0 and survey.high <= 2 * LARGEST_LOG,
+        "linear": True,
+    }
+    if not possible.get(scale, survey.high <= 2 * LARGEST_LOG):
+        raise ValueError(f"{span}, which scale={scale!r} cannot give. Name their real scale, such as 'linear'.")
+    return scale
+
+
+def _recognise(survey: Survey, span: str, log1p_hint: bool) -> str:
+    if survey.like_beta:
+        return "beta"
+    if survey.low >= 0 and survey.whole > survey.fractional:
+        if not survey.fractional and survey.high != 100:
+            return "counts"
+        raise ValueError(
+            f"{span} and most are whole numbers, so they may be counts, percentages or rounded intensities. "
+            "Pass scale='counts' to correct for library size, or scale='linear' to take them as they are."
+        )
+    if survey.high > LARGEST_LOG:
+        return "linear"
+    if log1p_hint and survey.low >= 0:
+        return "log1p"
+    raise ValueError(
+        f"{span}, so they look logged, and cells mix on the linear scale. Pass scale='log2', 'log1p' or 'mvalue' "
+        "to convert them back, or scale='linear' to take them as they are."
+    )
+
+
+def check_libraries(sizes: np.ndarray, samples: Sequence[object]) -> None:
+    if len(empty := np.flatnonzero(sizes == 0)):
+        raise ValueError(f"These samples have no counts at all: {listing(samples[i] for i in empty)}. Leave them out.")
+
+
+def linear_block(values: np.ndarray, *, scale: str, library_sizes: np.ndarray | None, log_base: float) -> np.ndarray:
+    """Stored samples x features as a new float64 block of features x samples."""
+    block = np.array(values.T, dtype=float, order="C")
+    if library_sizes is not None:
+        block *= 1e6 / library_sizes
+    elif scale == "log1p":
+        np.expm1(block * np.log(log_base), out=block)
+    elif scale in ("log2", "mvalue"):
+        np.exp2(block, out=block)
+        if scale == "mvalue":
+            block /= 1 + block
+    return block

@@ -1,0 +1,70 @@
+"""Where tasks run: on this process's threads, with BLAS held to one thread each, and under a progress bar."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
+
+import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the limit finds it)
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
+
+from .._log import logger
+
+T = TypeVar("T")
+
+
+class _BlasLimit:
+    """The limit is process-wide, so overlapping calls share it: the first sets it and the last lifts it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.limit = ExitStack()
+
+
+_blas = _BlasLimit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(_blas, "lock", threading.Lock()))
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Leave all parallel work to our own threads, so that one setting bounds it. Also a decorator."""
+    with _blas.lock:
+        if not _blas.holders:
+            _blas.limit.enter_context(threadpool_limits(1, user_api="blas"))
+        _blas.holders += 1
+    try:
+        yield
+    finally:
+        with _blas.lock:
+            _blas.holders -= 1
+            if not _blas.holders:
+                _blas.limit.close()
+
+
+def on_threads(tasks: Sequence[Callable[[], T]], n_threads: int) -> Generator[T]:
+    """The tasks' results in order. An error or Ctrl-C drops the tasks that have not started."""
+    with single_threaded_blas():
+        if n_threads == 1 or len(tasks) == 1:
+            yield from (task() for task in tasks)
+            return
+        pool = ThreadPoolExecutor(n_threads, thread_name_prefix="toast")
+        try:
+            yield from pool.map(lambda task: task(), tasks)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+class _Bar(tqdm):
+    monitor_interval = 0  # no thread that outlives the call
+
+
+def progress(steps: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
+    """A bar that appears only once the work has proved long."""
+    quiet = not logger.isEnabledFor(logging.INFO)
+    return _Bar(steps, desc=label, total=total, delay=2, mininterval=0.5, leave=False, disable=quiet)
