@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from numpy.random import Generator
 
+from .._annotated import check_count, check_unique, stored
 from ._assays import Assay
 
-Dirichlet = Sequence[float] | Mapping[str, float] | pd.Series | np.ndarray
+Dirichlet: TypeAlias = Sequence[float] | Mapping[str, float] | pd.Series | np.ndarray
 
 # The Dirichlet parameters of Li and Wu (2019), by the number of cell types.
 _PUBLISHED_ALPHA = {4: (0.968, 4.706, 0.496, 0.347), 6: (0.89, 4.12, 0.47, 0.33, 0.61, 1.02)}
@@ -31,8 +33,8 @@ def pure_types(
     assay: Assay, profiles: pd.DataFrame | None, alpha: Dirichlet | None, n_features: int | None, rng: Generator
 ) -> PureTypes:
     """The user's pure profiles, or new ones for the cell types of `alpha`."""
-    if n_features is not None and n_features < 1:
-        raise ValueError(f"n_features must be at least 1, not {n_features}.")
+    if n_features is not None:
+        check_count(n_features, "n_features", 1)
     if profiles is not None:
         return _summarise_profiles(assay, profiles, n_features, rng)
     if isinstance(alpha, Mapping | pd.Series):
@@ -49,8 +51,7 @@ def _summarise_profiles(assay: Assay, profiles: pd.DataFrame, n_features: int | 
         if n_features > len(profiles):
             raise ValueError(f"n_features is {n_features}, but profiles has only {len(profiles)} features (rows).")
         profiles = profiles.iloc[np.sort(rng.choice(len(profiles), n_features, replace=False))]
-    if not profiles.index.is_unique:
-        raise ValueError("profiles has duplicate feature names. Keep one row for each.")
+    check_unique(profiles.index, "feature names of the profiles")
     values, labels = profiles.to_numpy(float).T, profiles.columns.astype(str)
     if not (np.isfinite(values) & (values >= 0) & (values <= assay.upper_bound)).all():
         raise ValueError(
@@ -75,12 +76,13 @@ def draw_samples(
     rng: Generator,
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """The sample table and each sample's proportions."""
-    if n_samples < 1 or not 0 <= case_fraction <= 1:
-        raise ValueError("n_samples must be at least 1, and case_fraction between 0 and 1.")
+    check_count(n_samples, "n_samples", 1)
+    if not 0 <= case_fraction <= 1:
+        raise ValueError(f"case_fraction must be between 0 and 1, not {case_fraction}.")
     if len(cell_types) < 2:
         raise ValueError("A mixture needs at least 2 cell types. Give more in alpha or profiles.")
     if alpha is None:
-        alpha = _PUBLISHED_ALPHA.get(len(cell_types), np.full(len(cell_types), 2.0))
+        alpha = _PUBLISHED_ALPHA.get(len(cell_types), (2.0,) * len(cell_types))
     is_case = rng.permutation(n_samples) < round(n_samples * case_fraction)
     proportions = rng.dirichlet(_in_order(alpha, cell_types, "alpha"), n_samples)
     if alpha_case is not None:
@@ -143,7 +145,7 @@ def run_study(
         for group, level in ((~is_case, pure.level), (is_case, case_level)):
             x[group, block] = assay.measure(weights[group], level[:, block], spread[:, block], rng)
 
-    names = pure.cell_types.str.replace("/", "∕")
+    names = pure.cell_types.map(stored)
     adata = AnnData(x, obs=obs, var=pd.DataFrame(index=pure.features))
     adata.obsm["true_proportions"] = pd.DataFrame(proportions, adata.obs_names, names)
     adata.varm["true_profiles"] = pd.DataFrame(pure.level.T, adata.var_names, names)
