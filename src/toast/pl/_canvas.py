@@ -1,0 +1,134 @@
+"""What all plots share: panels, colours, labels, and what is shown or returned."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from math import ceil
+from typing import Any, cast
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+
+from .._annotated import shown
+
+AxesLike = Axes | Sequence[Axes] | np.ndarray | None
+Drawn = Figure | Axes | np.ndarray | None
+
+INK, MUTED = "#222222", "#b8b8b8"
+# Okabe and Ito's colours, then Paul Tol's: both sets suit colour-blind readers.
+_CELL_TYPE_COLOURS = (
+    *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"),
+    *("#332288", "#999933", "#882255", "#44aa99", "#ddcc77", "#663300"),
+)
+_GROUP_COLOURS = ("#4d5b6b", "#c8372d", "#e0a526", "#7b52ab", "#2a9d8f", "#8c6d31")
+
+
+@dataclass
+class Canvas:
+    """The axes of one plot: the user's own, or the panels of a new figure."""
+
+    axes: list[Axes]
+    is_new: bool
+
+    @classmethod
+    def open(cls, ax: AxesLike, n_panels: int = 1, size: tuple[float, float] = (3.0, 2.8)) -> "Canvas":
+        """`size` is that of one panel, in inches."""
+        if ax is not None:
+            axes = list(np.ravel(cast(Any, ax)))
+            if len(axes) != n_panels:
+                raise ValueError(f"This plot has {n_panels} panel(s), but ax holds {len(axes)}. Pass one Axes each.")
+            return cls(axes, is_new=False)
+        n_rows = ceil(n_panels / 4)
+        n_columns = ceil(n_panels / n_rows)
+        figure = plt.figure(figsize=(size[0] * n_columns + 0.6, size[1] * n_rows + 0.3), layout="constrained")
+        grid = figure.add_gridspec(n_rows, n_columns)
+        axes = [figure.add_subplot(grid[i]) for i in range(n_panels)]
+        for panel in axes:
+            panel.spines[["top", "right"]].set_visible(False)
+            panel.grid(False)
+        return cls(axes, is_new=True)
+
+    @property
+    def figure(self) -> Figure:
+        return cast(Figure, self.axes[0].get_figure(root=True))
+
+    def label(self, x: str, y: str, titles: Iterable[str] = (), heading: str = "") -> None:
+        """Name the axes and the panels. A grid of our own says once what all its panels share."""
+        once = self.is_new and len(self.axes) > 1
+        for panel, title in zip(self.axes, list(titles) or [""] * len(self.axes), strict=True):
+            lines = [title] if once else [title, heading]
+            panel.set_title(text("\n".join(filter(None, lines))), fontsize="medium")
+            if not once:
+                panel.set(xlabel=text(x), ylabel=text(y))
+        if once:
+            self.figure.supxlabel(text(x), fontsize="medium")
+            self.figure.supylabel(text(y), fontsize="medium")
+            if heading:
+                self.figure.suptitle(text(heading))
+
+    def legend(self, handles: Sequence[Artist], names: Iterable[object], title: str = "") -> None:
+        """Put a legend to the right of the panels."""
+        labels = [text(name) for name in names]
+        style: dict[str, Any] = {"title": text(title), "frameon": False, "ncols": ceil(len(labels) / 14)}
+        if self.is_new and len(self.axes) > 1:
+            legend = self.figure.legend(handles, labels, loc="outside right center", **style)
+        else:
+            legend = self.axes[-1].legend(handles, labels, loc="center left", bbox_to_anchor=(1, 0.5), **style)
+        if self.is_new:
+            self.figure.set_figwidth(self.figure.get_figwidth() + legend.get_window_extent().width / self.figure.dpi)
+
+    def finish(self, show: bool | None, return_fig: bool) -> Drawn:
+        """Show a new figure unless told otherwise; what is not shown is returned."""
+        if show or (show is None and self.is_new and not return_fig):
+            plt.show()
+            return self.figure if return_fig else None
+        if return_fig:
+            return self.figure
+        return self.axes[0] if len(self.axes) == 1 else np.array(self.axes)
+
+
+def text(name: object) -> str:
+    """A name as its owner wrote it, which matplotlib will not read as mathematics."""
+    return shown(name).replace("$", r"\$")
+
+
+def corner_note(panel: Axes, note: str) -> None:
+    panel.text(0.04, 0.98, note, transform=panel.transAxes, va="top", fontsize="small", color=INK)
+
+
+def name_ticks(panel: Axes, positions: Sequence[float] | np.ndarray, names: Iterable[object]) -> None:
+    """Label the horizontal axis, at a slant unless the names are few and short."""
+    labels = [text(name) for name in names]
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    panel.set_xticks(positions, labels, **(slant if len(labels) * max(map(len, labels)) > 36 else {}))
+
+
+def cell_type_colours(cell_types: Iterable[str]) -> dict[str, str]:
+    """Colours go by the sorted names, so a cell type keeps its own in every plot, whatever the column order."""
+    names = sorted(cell_types, key=shown)
+    return dict(zip(names, _palette(_CELL_TYPE_COLOURS, len(names)), strict=True))
+
+
+def group_colours(n_groups: int) -> list[str]:
+    return _palette(_GROUP_COLOURS, n_groups)
+
+
+def _palette(colours: Sequence[str], n: int) -> list[str]:
+    if n <= len(colours):
+        return list(colours[:n])
+    return [to_hex(colour) for colour in plt.get_cmap("turbo")(np.linspace(0.03, 0.97, n))]
+
+
+def draw_points(panel: Axes, x: np.ndarray, y: np.ndarray, colour: str, size: float = 3.0) -> Artist:
+    """Scatter any number of points: of a crowd within a fraction of a marker's width, one is drawn."""
+    if len(x) > 5000:
+        cells = 250
+        column, row = (((v - v.min()) * ((cells - 1) / (np.ptp(v) or 1))).astype(np.intp) for v in (x, y))
+        occupant = np.full(cells * cells, -1)
+        occupant[column * cells + row] = np.arange(len(x))
+        kept = np.sort(occupant[occupant >= 0])
+        x, y = x[kept], y[kept]
+    return panel.plot(x, y, "o", color=colour, markersize=size, markeredgewidth=0, rasterized=len(x) > 1000)[0]

@@ -1,0 +1,62 @@
+"""Plots that show why refine chose its iteration and its number of cell types."""
+
+import numpy as np
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from .._annotated import read_result, table
+from ._canvas import INK, MUTED, AxesLike, Canvas, Drawn, group_colours
+
+
+def convergence(
+    adata: AnnData,
+    *,
+    key: str = "proportions",
+    ax: AxesLike = None,
+    show: bool | None = None,
+    return_fig: bool = False,
+) -> Drawn:
+    """Plot the RMSE at each iteration of :func:`toast.tl.refine`, and mark the iteration that it returned.
+
+    The parameters and the return value are those of :func:`proportions`.
+    """
+    result = read_result(adata, key, ["refine"])
+    rmse, best = np.asarray(result["rmse"]), int(result["best_iteration"])
+    canvas = Canvas.open(ax, size=(3.8, 2.8))
+    _draw_choice(canvas.axes[0], np.arange(len(rmse)), rmse, best, f"returned: iteration {best}")
+    canvas.label("Iteration", "RMSE")
+    return canvas.finish(show, return_fig)
+
+
+def n_cell_types(
+    adata: AnnData,
+    *,
+    key: str = "n_cell_types",
+    ax: AxesLike = None,
+    show: bool | None = None,
+    return_fig: bool = False,
+) -> Drawn:
+    """Plot the score that :func:`toast.tl.estimate_n_cell_types` gave each number, and mark its choice.
+
+    The parameters and the return value are those of :func:`proportions`.
+    """
+    result = read_result(adata, key, ["estimate_n_cell_types"])
+    scores, best, method = table(result["scores"]), int(result["best"]), result["params"]["method"]
+    canvas = Canvas.open(ax, size=(3.8, 2.8))
+    (panel,) = canvas.axes
+    candidates = scores["n_cell_types"].to_numpy()
+    if "threshold" in scores:
+        panel.plot(candidates, scores["threshold"], "--", color=MUTED, label="threshold")
+        panel.set_ylim(-0.03, 1.03)
+    choice = f"chosen: {best}" if best > 1 else "chosen: 1 (no mixture found)"
+    _draw_choice(panel, candidates, scores["score"].to_numpy(), best, choice)
+    canvas.label("Number of cell types", "Trust in the weakest component" if method == "robust" else method.upper())
+    return canvas.finish(show, return_fig)
+
+
+def _draw_choice(panel: Axes, steps: np.ndarray, scores: np.ndarray, chosen: int, label: str) -> None:
+    panel.plot(steps, scores, "o-", color=INK, markersize=3.5, linewidth=1.2)
+    panel.axvline(chosen, color=group_colours(2)[1], linewidth=1.2, label=label, zorder=1)
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    panel.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)

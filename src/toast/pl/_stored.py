@@ -1,0 +1,53 @@
+"""Read what the tools stored, for the plots."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._annotated import check_choice, locate, read_matrix, read_result, shown, table
+from .._matrix import Matrix
+
+_MAX_GROUPS = 20
+
+
+def annotation(adata: AnnData, slot: str, key: str | pd.DataFrame) -> pd.DataFrame:
+    """A table of `.obsm` or `.varm`, or the one that the user passed in place of its key."""
+    if not isinstance(key, str):
+        return key
+    check_choice(key, list(getattr(adata, slot)), f".{slot} key")
+    return table(getattr(adata, slot)[key])
+
+
+def csde_table(adata: AnnData, key: str, field: str) -> pd.DataFrame:
+    """One of csde's features x tests tables, with names as the user wrote them."""
+    read_result(adata, key, ["csde"])
+    return annotation(adata, "varm", f"{key}_{field}").rename(columns=shown)
+
+
+def chosen_types(wanted: str | Sequence[str] | None, available: Sequence[str] | pd.Index) -> list[str]:
+    if wanted is None:
+        return list(available)
+    names = [wanted] if isinstance(wanted, str) else wanted
+    return [available[locate(name, available, "cell type")] for name in names]
+
+
+def sample_groups(adata: AnnData, groupby: str) -> pd.Series:
+    column = table(adata.obs).iloc[:, locate(groupby, adata.obs.columns, ".obs column")]
+    groups = column.astype("category").cat.remove_unused_categories()
+    if not 1 <= len(groups.cat.categories) <= _MAX_GROUPS:
+        raise ValueError(
+            f"{groupby!r} has {len(groups.cat.categories)} different values, and 1 to {_MAX_GROUPS} groups can be "
+            "drawn. Bin a continuous column first, with `pandas.qcut` for example."
+        )
+    return groups
+
+
+def analysed_matrix(adata: AnnData, result: Mapping[str, Any], features: np.ndarray) -> Matrix:
+    """Some features, by position, on the linear scale as the tool behind `result` read them."""
+    mask = np.zeros(adata.n_vars, bool)
+    mask[features] = True
+    matrix = read_matrix(adata, result["params"].get("layer"), mask, result["params"]["scale"])
+    return matrix.select(features=np.searchsorted(np.flatnonzero(mask), features))

@@ -1,0 +1,162 @@
+"""Plots of all the features' tests at once."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy.special import chdtri
+
+from .._annotated import read_result
+from ._canvas import (
+    INK,
+    MUTED,
+    AxesLike,
+    Canvas,
+    Drawn,
+    cell_type_colours,
+    corner_note,
+    draw_points,
+    name_ticks,
+    text,
+)
+from ._stored import chosen_types, csde_table
+
+_MINUS_LOG_P = "−log₁₀ p"
+
+
+def volcano(
+    adata: AnnData,
+    cell_type: str | Sequence[str] | None = None,
+    *,
+    padj_cutoff: float = 0.05,
+    key: str = "csde",
+    ax: AxesLike = None,
+    show: bool | None = None,
+    return_fig: bool = False,
+) -> Drawn:
+    """Plot each feature's effect against its p-value, in a panel for each cell type.
+
+    The other parameters and the return value are those of :func:`proportions`.
+
+    Parameters
+    ----------
+    cell_type
+        The cell types to draw; all by default.
+    padj_cutoff
+        Features are coloured and counted up to this false discovery rate, controlled within each cell type.
+    """
+    effects, pvalues, adjusted = (csde_table(adata, key, field) for field in ("effect", "pvalue", "padj"))
+    names = _cell_types(effects) if cell_type is None else chosen_types(cell_type, effects.columns)
+    if effects[names].isna().all(axis=None) and pvalues[names].notna().any(axis=None):
+        raise ValueError("A test of several effects at once has no volcano plot. Use toast.pl.qq, or compare 2 levels.")
+    colours = _test_colours(effects)
+    canvas = Canvas.open(ax, len(names))
+    for panel, name in zip(canvas.axes, names, strict=True):
+        x, y = effects[name].to_numpy(), _minus_log(pvalues[name].to_numpy())
+        tested = np.isfinite(x) & np.isfinite(y)
+        called = tested & (adjusted[name].to_numpy() <= padj_cutoff)
+        for subset, colour in ((tested & ~called, MUTED), (called, colours[name])):
+            draw_points(panel, x[subset], y[subset], colour)
+        reach = 1.05 * (np.abs(x[tested]).max(initial=0) or 1)
+        panel.set(xlim=(-reach, reach), ylim=(0, 1.15 * y[tested].max(initial=1)))
+        counts = f"{(x[called] < 0).sum():,} down, {(x[called] > 0).sum():,} up at FDR {padj_cutoff:g}"
+        corner_note(panel, counts if tested.any() else "not tested")
+    canvas.label("Effect", _MINUS_LOG_P, names, _comparison(adata, key))
+    return canvas.finish(show, return_fig)
+
+
+def qq(
+    adata: AnnData,
+    cell_type: str | Sequence[str] | None = None,
+    *,
+    key: str = "csde",
+    ax: AxesLike = None,
+    show: bool | None = None,
+    return_fig: bool = False,
+) -> Drawn:
+    """Plot the p-values of each cell type against those expected if nothing changed.
+
+    The inflation factor λ is the median p-value as a χ² statistic with one degree of freedom, over its expected
+    0.455. It is near 1 for a calibrated test in which few features change.
+    The other parameters and the return value are those of :func:`proportions`.
+
+    Parameters
+    ----------
+    cell_type
+        The cell types to draw, or "joint"; all by default.
+    """
+    pvalues = csde_table(adata, key, "pvalue")
+    names = chosen_types(cell_type, pvalues.columns)
+    colours = _test_colours(pvalues)
+    canvas = Canvas.open(ax, size=(3.6, 3.6))
+    (panel,) = canvas.axes
+    handles, labels = [], []
+    for name in names:
+        ordered = np.sort(pvalues[name].dropna().to_numpy())
+        # Every one of the strongest features, then ever fewer of those that would overlap.
+        ranks = np.unique(np.geomspace(1, len(ordered), 5000).round().astype(int)) if len(ordered) else np.arange(0)
+        expected = (ranks - 0.5) / len(ordered)
+        handles.append(draw_points(panel, _minus_log(expected), _minus_log(ordered[ranks - 1]), colours[name], 3.5))
+        labels.append(f"{name} (λ = {_inflation(ordered):.2f})" if len(ordered) else f"{name} (not tested)")
+    panel.axline((0, 0), slope=1, color=MUTED, linewidth=1, zorder=0)
+    canvas.label(f"Expected {_MINUS_LOG_P}", f"Observed {_MINUS_LOG_P}", heading=_comparison(adata, key))
+    canvas.legend(handles, labels)
+    return canvas.finish(show, return_fig)
+
+
+def csde_correlation(
+    adata: AnnData,
+    *,
+    key: str = "csde",
+    ax: AxesLike = None,
+    show: bool | None = None,
+    return_fig: bool = False,
+) -> Drawn:
+    """Plot how far the cell types agree: the correlation of their t statistics over the features.
+
+    A test with several degrees of freedom has no sign, and enters as the root of its F statistic. Changes that cell
+    types share raise the correlation. Without any it tends to be negative, because an error that the model gives to
+    one type it takes from the others.
+    The parameters and the return value are those of :func:`proportions`.
+    """
+    statistics, effects = csde_table(adata, key, "stat"), csde_table(adata, key, "effect")
+    names = _cell_types(statistics)
+    if len(names) < 2:
+        raise ValueError(f"{key!r} holds one test, {names[0]!r}. A correlation needs a test for each cell type.")
+    r = (np.sqrt(statistics[names].abs()) * np.where(effects[names] < 0, -1, 1)).corr().to_numpy()
+    side = 2.0 + 0.36 * len(names)
+    canvas = Canvas.open(ax, size=(side + 0.4, side))
+    (panel,) = canvas.axes
+    image = panel.imshow(r, cmap="RdBu_r", vmin=-1, vmax=1)
+    for (row, column), value in np.ndenumerate(r):
+        label, colour = f"{value:.2f}" if np.isfinite(value) else "n/a", "white" if abs(value) > 0.6 else INK
+        panel.text(column, row, label, ha="center", va="center", size="x-small", color=colour, in_layout=False)
+    name_ticks(panel, range(len(names)), names)
+    panel.set_yticks(range(len(names)), map(text, names))
+    panel.spines[:].set_visible(False)
+    canvas.figure.colorbar(image, ax=panel, label="Correlation of test statistics", shrink=0.7)
+    canvas.label("", "", heading=_comparison(adata, key))
+    return canvas.finish(show, return_fig)
+
+
+def _cell_types(table: pd.DataFrame) -> list[str]:
+    return [name for name in table if name != "joint"]
+
+
+def _test_colours(table: pd.DataFrame) -> dict[str, str]:
+    """A cell type's test has that type's colour. Tests that span types are black."""
+    names = _cell_types(table)
+    return dict.fromkeys(table, INK) | (cell_type_colours(names) if len(names) > 1 else {})
+
+
+def _comparison(adata: AnnData, key: str) -> str:
+    return read_result(adata, key, ["csde"])["comparison"]
+
+
+def _minus_log(pvalues: np.ndarray) -> np.ndarray:
+    return -np.log10(np.maximum(pvalues, np.finfo(float).tiny))
+
+
+def _inflation(pvalues: np.ndarray) -> float:
+    return chdtri(1, np.median(pvalues)) / chdtri(1, 0.5)
