@@ -1,0 +1,81 @@
+"""What a sample of the features teaches about all of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ..._kernels.robust.state import FRACTION, POSITIVE, SIGNED, Prior, Results
+from ..._matrix import Matrix
+from ..model import Model
+from .bias import learn_bias
+from .prior import learn_prior
+from .problem import Problem
+
+SAMPLE = 4000
+PRIOR_SAMPLE = 800
+FEATURES_PER_FLOOR = 200
+
+
+@dataclass(frozen=True)
+class Study:
+    problem: Problem
+    prior: Prior
+    floor_means: np.ndarray  # the variance floor is piecewise linear in a feature's mean
+    floors: np.ndarray
+
+    @classmethod
+    def learn(cls, matrix: Matrix, model: Model, min_variance_quantile: float) -> tuple[Self, np.ndarray]:
+        """The study, and the block of features that it was learnt from."""
+        sample = _representative_features(matrix)
+        negative = (sample < 0).sum() > 0.01 * sample.size
+        problem = Problem.of(matrix, model, FRACTION if matrix.scale == "beta" else SIGNED if negative else POSITIVE)
+        prior = learn_prior(problem, sample[spaced(len(sample), PRIOR_SAMPLE)])
+        fitted = problem.fit(sample, prior)
+        prior = prior._replace(bias=learn_bias(problem, prior, fitted))
+        return cls(problem, prior, *_floors(_means(sample), fitted.variance, min_variance_quantile)), sample
+
+    def test(self, block: np.ndarray, contrasts: Sequence[np.ndarray], *, estimate_root: bool = False) -> Results:
+        """The tests of a block, with each variance raised to its floor."""
+        results = self.problem.fit(block, self.prior, contrasts, estimate_root=estimate_root)
+        raised = np.maximum(np.interp(_means(block), self.floor_means, self.floors) / results.variance, 1)[:, None]
+        return results._replace(stat=results.stat / raised, se=results.se * np.sqrt(raised))
+
+
+def spaced(length: int, most: int) -> np.ndarray:
+    """Evenly spaced positions."""
+    count = min(length, most)
+    return (2 * np.arange(count) + 1) * length // (2 * max(count, 1))
+
+
+def _representative_features(matrix: Matrix) -> np.ndarray:
+    """Features at even steps of rank in variance, so that the order of features and samples does not matter."""
+    (variances,) = matrix.map(_variances, label="sampling features")
+    ranked = np.argsort(variances)[np.count_nonzero(variances == 0) :]
+    return matrix.take(ranked[spaced(len(ranked), SAMPLE)])
+
+
+def _means(block: np.ndarray) -> np.ndarray:
+    means = block.mean(axis=1)
+    gaps = block[np.isnan(means)]
+    means[np.isnan(means)] = np.nansum(gaps, axis=1) / np.maximum((gaps == gaps).sum(axis=1), 1)
+    return means
+
+
+def _variances(block: np.ndarray) -> tuple[np.ndarray]:
+    block -= _means(block)[:, None]
+    np.copyto(block, 0, where=np.isnan(block))
+    return (np.einsum("ij,ij->i", block, block),)
+
+
+def _floors(means: np.ndarray, variances: np.ndarray, quantile: float) -> tuple[np.ndarray, np.ndarray]:
+    """The quantile of the variances among features of like mean. One floor for all would mute every faint feature."""
+    usable = np.flatnonzero(np.isfinite(variances))
+    if not quantile or not len(usable):
+        return np.zeros(1), np.zeros(1)
+    ranked = usable[np.lexsort([variances[usable], means[usable]])]
+    groups = np.array_split(ranked, max(len(ranked) // FEATURES_PER_FLOOR, 1))
+    return np.array([np.median(means[g]) for g in groups]), np.array(
+        [np.quantile(variances[g], quantile) for g in groups]
+    )

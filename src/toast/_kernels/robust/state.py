@@ -1,0 +1,104 @@
+"""What the loops read and the memory they work in. n samples, p coefficients, K cell types, C variance parameters."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+# The range of the values, which sets how a variance grows with a level.
+SIGNED, POSITIVE, FRACTION = range(3)
+
+
+class Layout(NamedTuple):
+    """A study's design. Its rows are the K proportions, then each type's covariate terms, then the shared terms."""
+
+    design: np.ndarray  # p x n
+    bounds: np.ndarray  # K + 1: the covariate terms of type k are the rows bounds[k] to bounds[k + 1]
+    covariates: np.ndarray  # m x n, uncorrelated and of unit variance
+    per_read: np.ndarray  # n: the value of one read, or zeros if the values are no counts
+    support: int
+
+
+class Prior(NamedTuple):
+    """What the features have in common.
+
+    The C parameters are the log variances of the K cell types, of noise and of whole-sample variation,
+    then the slopes of the log variance on the m covariates.
+    """
+
+    mean: np.ndarray  # C
+    root: np.ndarray  # C x C; root @ root.T is the precision, which leaves the overall scale free
+    weight: np.ndarray  # n: of each sample in a typical feature
+    odds_mean: float  # of the log odds of the share of variance that a subject's samples have in common
+    odds_variance: float
+    information: float  # what one sample tells about variances, where an independent one tells 1
+    bias: np.ndarray  # p x K: the error in the coefficients per unit of each type's level
+
+
+class Fit(NamedTuple):
+    """A weighted least-squares fit."""
+
+    weight: np.ndarray  # n; zero where the value is missing
+    rows: np.ndarray  # p x n: an orthonormal basis of the weighted design
+    factor: np.ndarray  # p x p: the weighted design is L @ rows
+    leverage: np.ndarray  # n
+    residual: np.ndarray  # n, weighted
+    scores: np.ndarray  # p: the weighted values in that basis
+
+
+class Errors(NamedTuple):
+    """The variance of each sample."""
+
+    parameters: np.ndarray  # C
+    basis: np.ndarray  # (K + 2) x n: the variance that one unit of each component adds
+    poisson: np.ndarray  # n
+    room: np.ndarray  # n: the reciprocal of the squared distance from the fitted value to the end of the range
+    variance: np.ndarray  # n
+    shares: np.ndarray  # C x n: the derivatives of the log variance
+    factor: np.ndarray  # C x C, of twice the parameters' posterior precision
+    damping: np.ndarray  # n: what the variance is multiplied by for leverage; infinite where the value is missing
+    inflation: np.ndarray  # n: the same, for leverage and outliers together
+
+
+class Results(NamedTuple):
+    """One row per feature; T contrasts, which have R rows in all."""
+
+    coef: np.ndarray  # p
+    profile: np.ndarray  # K: each type's level, fitted without covariates
+    variance: np.ndarray  # the mean over samples
+    estimate: np.ndarray  # R
+    stat: np.ndarray  # T
+    se: np.ndarray  # T; of the first row
+    df: np.ndarray  # T
+    parameters: np.ndarray  # C
+    odds: np.ndarray  # 2: the estimate and its variance
+    parameter_factor: np.ndarray  # C x C, or nothing
+    estimate_root: np.ndarray  # R x p, or nothing; root @ root.T is the covariance of the estimates
+
+
+class Work(NamedTuple):
+    """Memory that each feature uses afresh. q is the most rows of a contrast."""
+
+    typical: Fit  # with the prior's weights and no gaps; its basis serves every complete feature
+    fit: Fit
+    errors: Errors
+    values: np.ndarray  # n: the feature over its root mean square, and zero where it is missing
+    miss: np.ndarray  # n
+    doubt: np.ndarray  # n
+    system: np.ndarray  # (C + 1) x (n + C + 2)
+    traits: np.ndarray  # 6 x n
+    roots: np.ndarray  # q x p
+    contrast_factor: np.ndarray  # q x q
+    directions: np.ndarray  # q x n
+    scratch: np.ndarray  # 3 x the largest of n, p and C
+
+
+def _zeros(*shapes: int | tuple[int, ...]) -> list[np.ndarray]:
+    return [np.zeros(shape) for shape in shapes]
+
+
+def empty_work(layout: Layout, c: int, q: int) -> Work:
+    p, n = layout.design.shape
+    typical, fit = (Fit(*_zeros(n, (p, n), (p, p), n, n, p)) for _ in range(2))
+    errors = Errors(*_zeros(c, (len(layout.bounds) + 1, n), n, n, n, (c, n), (c, c), n, n))
+    rest = _zeros(n, n, n, (c + 1, n + c + 2), (6, n), (q, p), (q, q), (q, n), (3, max(n, p, c)))
+    return Work(typical, fit, errors, *rest)
