@@ -1,0 +1,3 @@
+from ._read import read, read_reference
+
+__all__ = ["read", "read_reference"]

@@ -1,0 +1,78 @@
+"""Match sample names between files."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from .._log import listing
+from ._cells import clean, fold
+
+
+def as_r_name(name: str) -> str:
+    """The name as R's make.names() rewrites it."""
+    return re.sub(r"[^\w.]", ".", name if re.match(r"[^\W\d_]|\.(?!\d)", name) else f"X{name}")
+
+
+def _file_stem(name: str) -> str:
+    return re.sub(r"(\.(bam|sam|cram|cel|idat|txt|gz))+$", "", fold(re.split(r"[/\\]", name)[-1]))
+
+
+def _star_prefix(name: str) -> str:
+    return re.sub(r"[._]?(aligned[.\w]*\.out|sorted|markdup\.sorted)$", "", _file_stem(name))
+
+
+def _sentrix(name: str) -> str:
+    found = re.search(r"\d{10,12}_R\d\dC\d\d", name)
+    return found[0] if found else name
+
+
+def _geo_accession(name: str) -> str:
+    found = re.match(r"GSM\d+(?![^\W_])", name)
+    return found[0] if found else name
+
+
+# From strict to loose. Each rule sees only the names that the rules before it left over.
+_RULES = [clean, as_r_name, lambda name: fold(as_r_name(name)), _file_stem, _star_prefix, _sentrix, _geo_accession]
+
+
+def match_names(wanted: Sequence[str], offered: Sequence[str]) -> np.ndarray:
+    """The position of each wanted name among those offered, or -1 where there is not exactly one."""
+    positions = np.full(len(wanted), -1)
+    left, right = dict(enumerate(wanted)), dict(enumerate(offered))
+    for rule in _RULES:
+        left_keys, right_keys = (
+            _unique_keys(map(rule, left.values()), left),
+            _unique_keys(map(rule, right.values()), right),
+        )
+        for key in left_keys.keys() & right_keys.keys():
+            positions[left_keys[key]] = right_keys[key]
+            del left[left_keys[key]], right[right_keys[key]]
+        if not left or not right:
+            break
+    return positions
+
+
+def _unique_keys(keys: Iterable[str], positions: Iterable[int]) -> dict[str, int]:
+    keys = list(keys)
+    counts = Counter(keys)
+    return {key: position for key, position in zip(keys, positions, strict=True) if key and counts[key] == 1}
+
+
+def count_shared(first: Sequence[str], second: Sequence[str]) -> int:
+    """How many distinct names match. Duplicates count, so that they are reported as what they are."""
+    return int((match_names(list(dict.fromkeys(first)), list(dict.fromkeys(second))) >= 0).sum())
+
+
+def describe_unmatched(wanted: Sequence[str], offered: Sequence[str], positions: np.ndarray) -> str:
+    unmatched = [name for name, position in zip(wanted, positions, strict=True) if position < 0]
+    spare = [offered[i] for i in np.setdiff1d(np.arange(len(offered)), positions)]
+    message = f"no row for {len(unmatched)} of the matrix's {len(wanted)} samples: {listing(unmatched)}."
+    if spare:
+        message += f" Its rows that match no sample: {listing(spare)}."
+    if {name.lstrip("X0") for name in unmatched} & {name.lstrip("X0") for name in spare if name.isdigit()}:
+        message += " A spreadsheet may have removed leading zeros."
+    elif {as_r_name(name) for name in unmatched} & {as_r_name(name) for name in spare}:
+        message += " Some names are ambiguous once R has rewritten them."
+    return message
