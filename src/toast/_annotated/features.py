@@ -1,0 +1,93 @@
+"""Features of the data and of a reference or marker list, matched by name."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from .._log import listing, warn
+from .names import check_unique, shown
+
+Markers = Mapping[str, Iterable[str]]
+
+_EPIC_V2 = r"^((?:cg|ch|rs|nv)\S+)_[TB][CON][12]\d+$"
+_ENSEMBL = r"^(ENS[A-Z]+\d+)\.\d+$"
+
+
+@dataclass(frozen=True)
+class Replicates:
+    """The positions that hold each of some features. EPIC v2 measures some CpGs with several probes."""
+
+    positions: np.ndarray
+    feature: np.ndarray  # for each position; rises from 0 without gaps
+
+    def __len__(self) -> int:
+        return int(self.feature[-1]) + 1 if len(self.feature) else 0
+
+    def select(self, features: np.ndarray) -> "Replicates":
+        """Some of the features, in rising order."""
+        if len(features) == len(self):
+            return self
+        kept = np.isin(self.feature, features)
+        return Replicates(self.positions[kept], np.searchsorted(features, self.feature[kept]))
+
+    def average(self, rows: np.ndarray) -> np.ndarray:
+        """From a row for each position to a row for each feature, skipping missing values."""
+        if len(self) == len(rows):
+            return rows
+        starts = np.searchsorted(self.feature, np.arange(len(self)))
+        counts = np.add.reduceat(~np.isnan(rows), starts, dtype=float)
+        return np.add.reduceat(np.nan_to_num(rows), starts) / np.where(counts > 0, counts, np.nan)
+
+
+def match_features(ours: pd.Index, theirs: pd.Index) -> tuple[Replicates, Replicates]:
+    """The shared features, in the order of `theirs`, as each side holds them."""
+    theirs = theirs.astype(str)
+    if theirs.is_unique and (found := ours.get_indexer(theirs)).min(initial=0) >= 0:
+        each = np.arange(len(theirs))
+        return Replicates(found, each), Replicates(each, each)
+    their_codes, names = pd.factorize(_plain(theirs))
+    our_codes = names.get_indexer(_plain(ours))
+    shared = np.unique(our_codes[our_codes >= 0])
+
+    def replicates(codes: np.ndarray) -> Replicates:
+        positions = np.flatnonzero(np.isin(codes, shared))
+        positions = positions[np.argsort(codes[positions], kind="stable")]
+        return Replicates(positions, np.searchsorted(shared, codes[positions]))
+
+    return replicates(our_codes), replicates(their_codes)
+
+
+def read_markers(markers: Markers, features: pd.Index) -> tuple[dict[str, np.ndarray], int]:
+    """The positions in `features` of each cell type's markers, and how many were listed.
+
+    A feature that is listed under several types is no marker.
+    """
+    if not isinstance(markers, Mapping) or not markers:
+        raise ValueError("Pass markers as a dict from each cell type to a list of feature names.")
+    cell_types = pd.Index([shown(name) for name in markers])
+    check_unique(cell_types, "cell types of the markers")
+    lists = [[names] if isinstance(names, str) else list(names) for names in markers.values()]
+    owners = np.repeat(np.arange(len(lists)), [len(names) for names in lists])
+    listed = pd.Index([str(name) for names in lists for name in names], dtype=str)
+    ours, theirs = match_features(features, listed)
+    claims = np.zeros((len(ours), len(lists)), bool)
+    claims[theirs.feature, owners[theirs.positions]] = True
+    if (contested := claims.sum(axis=1) > 1).any():
+        repeated = listed[theirs.positions[contested[theirs.feature]]].unique()
+        warn(f"Left out markers that are listed under several cell types: {listing(repeated)}")
+        claims[contested] = False
+    if not len(ours):
+        raise ValueError(
+            f"None of the markers is a feature of the data. They are named like {listing(listed, 3)}, and the "
+            f"features like {listing(features[:3])}. Use the same kind of identifier in both."
+        )
+    return {name: ours.positions[claims[ours.feature, k]] for k, name in enumerate(cell_types)}, len(listed)
+
+
+def _plain(names: pd.Index) -> pd.Index:
+    """Without the design suffix of EPIC v2 probes or the version of Ensembl IDs."""
+    if not names.str.contains(r"_[TB][CON][12]\d+$|^ENS.*\.\d+$").any():
+        return names
+    return names.str.replace(_EPIC_V2, r"\1", regex=True).str.replace(_ENSEMBL, r"\1", regex=True)

@@ -1,0 +1,22 @@
+"""Named priors."""
+
+import pandas as pd
+
+from .._annotated import tissues
+
+
+def tissue_prior(tissue: str) -> pd.DataFrame:
+    """The typical composition of a human tissue, for ``prior=``.
+
+    Parameters
+    ----------
+    tissue
+        ``"blood"`` (whole blood), ``"pbmc"``, ``"brain"``, ``"liver"``, ``"pancreas"`` or ``"skin"``. R's spellings,
+        such as ``"human pbmc"``, work too.
+
+    Returns
+    -------
+    A row for each cell type, with the ``mean`` of its proportion and the ``sd`` among people. The means are rescaled
+    to sum to 1. ``.attrs["source"]`` cites their origin.
+    """
+    return tissues.tissue(tissue)

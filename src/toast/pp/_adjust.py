@@ -1,0 +1,76 @@
+"""Values with composition regressed out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._annotated import check_copy, check_key, locate, read_matrix, read_proportions, table, write_result
+from .._composition.cell_profiles import without_composition
+from .._log import info
+from .._matrix import Scale, single_threaded_blas
+
+
+@single_threaded_blas()
+def adjust(
+    adata: AnnData,
+    *,
+    proportions: str | pd.DataFrame = "proportions",
+    keep: str | Sequence[str] = (),
+    layer: str | None = None,
+    scale: Scale = "auto",
+    key_added: str = "adjusted",
+    copy: bool = False,
+) -> AnnData | None:
+    """Regress composition out, which moves every sample to the study's mean composition.
+
+    The layer is for plots, clustering and prediction. To test, use a `shared` term of :func:`toast.tl.csde`, which
+    counts the degrees of freedom that the adjustment takes.
+
+    Parameters
+    ----------
+    adata
+        Samples x features.
+    proportions
+        An `.obsm` key, or a DataFrame of samples x cell types.
+    keep
+        `.obs` columns whose effects must stay. Without it, a disease that also shifts composition loses part of its
+        own effect.
+    layer
+        The layer that holds the values, in place of `.X`.
+    scale
+        The scale of the values. Logged values are converted back; ``"linear"`` adjusts them as they are.
+    key_added
+        The name of the new layer.
+    copy
+        Return a changed copy, and leave `adata` as it is.
+
+    Returns
+    -------
+    ``None``, or the copy. Writes:
+
+    ``.layers[key_added]``
+        Beta values, intensities or counts per million, not clipped to any range. It is dense, so for a sparse or
+        on-disk matrix it is mapped from a temporary file.
+    ``.uns[key_added]``
+        ``params``.
+    """
+    matrix = read_matrix(adata, layer, None, scale)
+    check_copy(adata, copy)
+    check_key(adata, key_added, [("layers", key_added)], ["adjust"])
+    shares = read_proportions(adata, proportions).to_numpy()
+    keep = [keep] if isinstance(keep, str) else list(keep)
+    values = without_composition(matrix, shares, _kept(adata, keep))
+    info(f"Wrote .layers[{key_added!r}], on the {'per million' if matrix.scale == 'counts' else matrix.scale} scale")
+    params = {"keep": keep or None, "layer": layer, "scale": matrix.stored_scale}
+    return write_result(adata, key_added, "adjust", {("layers", key_added): values}, {"params": params}, copy=copy)
+
+
+def _kept(adata: AnnData, names: list[str]) -> np.ndarray:
+    if not names:
+        return np.empty((adata.n_obs, 0))
+    columns = table(adata.obs).iloc[:, [locate(name, adata.obs.columns, ".obs column") for name in names]]
+    if columns.isna().any(axis=None):
+        raise ValueError("The columns in `keep` have missing values. Fill them, or leave those samples out.")
+    return pd.get_dummies(columns).to_numpy(float)
