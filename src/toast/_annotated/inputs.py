@@ -51,23 +51,26 @@ def read_mask(adata: AnnData, mask_var: Mask) -> np.ndarray | None:
     return mask
 
 
-def read_matrix(adata: AnnData, layer: str | None = None, mask_var: Mask = None, scale: str = "auto") -> Matrix:
-    """The checked values. With a mask, `.features` gives their positions in `adata`."""
+def read_values(adata: AnnData, layer: str | None) -> tuple[Any, float | None]:
+    """The stored values, and the base of the logarithm if scanpy says that it took one."""
     if not isinstance(adata, AnnData):
         raise ValueError(f"Pass an AnnData of samples x features, not a {type(adata).__name__}. See `toast.read`.")
-    check_unique(adata.obs_names, "sample names")
-    check_unique(adata.var_names, "feature names")
     layers = [name for name in adata.layers if name is not None]
     if layer is not None:
         check_choice(layer, layers, "layer")
-    values = adata.X if layer is None else adata.layers[layer]
-    if values is None:
-        raise ValueError(f"adata.X is empty. Name the layer that holds the values with `layer=`: {listing(layers)}.")
-    logged = adata.uns.get("log1p") if layer is None else None
-    return Matrix.from_array(
-        values,
-        scale,
-        features=read_mask(adata, mask_var),
-        log1p_base=None if logged is None else float(logged.get("base") or np.e),
-        sample_names=adata.obs_names,
-    )
+        return adata.layers[layer], None
+    if (values := adata.X) is not None:
+        logged = adata.uns.get("log1p")
+        return values, None if logged is None else float(logged.get("base") or np.e)
+    if "sum" in layers:  # as `scanpy.get.aggregate` leaves it
+        return adata.layers["sum"], None
+    raise ValueError(f"adata.X is empty. Name the layer that holds the values with `layer=`: {listing(layers)}.")
+
+
+def read_matrix(adata: AnnData, layer: str | None = None, mask_var: Mask = None, scale: str = "auto") -> Matrix:
+    """The checked values. With a mask, `.features` gives their positions in `adata`."""
+    values, log1p_base = read_values(adata, layer)
+    check_unique(adata.obs_names, "sample names")
+    check_unique(adata.var_names, "feature names")
+    mask = read_mask(adata, mask_var)
+    return Matrix.from_array(values, scale, features=mask, log1p_base=log1p_base, sample_names=adata.obs_names)

@@ -12,13 +12,14 @@ ROUNDING = 0.01  # the most negative share that counts as zero
 SUM_SLACK = 0.25  # unconstrained solvers leave rows this far from the whole
 
 
-def read_proportions(adata: AnnData, proportions: str | pd.DataFrame) -> pd.DataFrame:
-    """Samples x cell types in the order of `adata`, with rows that sum to 1 and names as they are stored."""
+def read_proportions(adata: AnnData, proportions: str | pd.DataFrame, samples: pd.Index | None = None) -> pd.DataFrame:
+    """`samples` (by default all) x cell types, with rows that sum to 1 and names as they are stored."""
+    samples = adata.obs_names if samples is None else samples
     frame = _find(adata, proportions)
     frame = frame.set_axis(frame.index.astype(str)).set_axis([stored(name) for name in frame.columns], axis=1)
     check_unique(frame.index, "sample names of the proportions")
     check_unique(frame.columns, "cell types")
-    if len(absent := adata.obs_names.difference(frame.index, sort=False)):
+    if len(absent := samples.difference(frame.index, sort=False)):
         raise ValueError(
             f"The proportions have no row for the samples {listing(absent)}; their rows are named "
             f"{listing(frame.index, 3)}. Give them a row for each sample, indexed by its name."
@@ -27,8 +28,8 @@ def read_proportions(adata: AnnData, proportions: str | pd.DataFrame) -> pd.Data
         raise ValueError(f"These columns of the proportions are not numbers: {listing(map(shown, text))}. Drop them.")
     if frame.shape[1] < 2:
         raise ValueError("The proportions must have at least two cell types, one in each column.")
-    values = frame.loc[adata.obs_names].to_numpy(float, na_value=np.nan)
-    return pd.DataFrame(_shares(values, adata.obs_names), adata.obs_names, frame.columns)
+    values = frame.loc[samples].to_numpy(float, na_value=np.nan)
+    return pd.DataFrame(_shares(values, samples), samples, frame.columns)
 
 
 def _find(adata: AnnData, proportions: str | pd.DataFrame) -> pd.DataFrame:

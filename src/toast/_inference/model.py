@@ -13,6 +13,7 @@ class Model:
     design: np.ndarray  # samples x columns, of full rank
     proportions: np.ndarray  # samples x cell types
     cell_type: np.ndarray  # for each column, the position of its cell type, or -1 where all share it
+    covariates: np.ndarray  # samples x the columns of the formulas, without the intercept
     subject: np.ndarray | None = None  # for each sample, a code from 0 up
 
 

@@ -2,6 +2,6 @@
 
 from .matrix import Matrix
 from .scales import Scale
-from .workers import progress, single_threaded_blas
+from .workers import on_threads, progress, single_threaded_blas
 
-__all__ = ["Matrix", "Scale", "progress", "single_threaded_blas"]
+__all__ = ["Matrix", "Scale", "on_threads", "progress", "single_threaded_blas"]

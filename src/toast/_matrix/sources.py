@@ -11,7 +11,6 @@ import numpy as np
 from scipy import sparse
 
 from .._log import info
-from .._settings import settings
 from .workers import on_threads, progress, single_threaded_blas
 
 T = TypeVar("T")
@@ -73,8 +72,7 @@ def run(values: Any, edges: np.ndarray, tasks: Sequence[Task[T]]) -> Generator[T
         chunk = _loaded(values[:, edges[number] : edges[number + 1]])
         return work(chunk.tocsc() if sparse.issparse(chunk) else chunk)
 
-    n_threads = settings.n_jobs if in_memory(values) else min(settings.n_jobs, READERS)
-    return on_threads([partial(read_and_work, *task) for task in tasks], n_threads)
+    return on_threads([partial(read_and_work, *task) for task in tasks], None if in_memory(values) else READERS)
 
 
 def _on_cluster(client: Any, values: Any, edges: np.ndarray, tasks: Sequence[Task[T]]) -> Generator[T]:

@@ -9,10 +9,11 @@ from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the limit finds it)
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 from .._log import logger
+from .._settings import settings
 
 T = TypeVar("T")
 
@@ -22,6 +23,7 @@ class _BlasLimit:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
+        self.libraries = ThreadpoolController().select(user_api="blas")
         self.holders = 0
         self.limit = ExitStack()
 
@@ -36,7 +38,7 @@ def single_threaded_blas() -> Iterator[None]:
     """Leave all parallel work to our own threads, so that one setting bounds it. Also a decorator."""
     with _blas.lock:
         if not _blas.holders:
-            _blas.limit.enter_context(threadpool_limits(1, user_api="blas"))
+            _blas.limit.enter_context(_blas.libraries.limit(limits=1))
         _blas.holders += 1
     try:
         yield
@@ -47,10 +49,11 @@ def single_threaded_blas() -> Iterator[None]:
                 _blas.limit.close()
 
 
-def on_threads(tasks: Sequence[Callable[[], T]], n_threads: int) -> Generator[T]:
+def on_threads(tasks: Sequence[Callable[[], T]], most_threads: int | None = None) -> Generator[T]:
     """The tasks' results in order. An error or Ctrl-C drops the tasks that have not started."""
+    n_threads = 1 if len(tasks) < 2 else min(settings.n_jobs, most_threads or len(tasks))
     with single_threaded_blas():
-        if n_threads == 1 or len(tasks) == 1:
+        if n_threads == 1:
             yield from (task() for task in tasks)
             return
         pool = ThreadPoolExecutor(n_threads, thread_name_prefix="toast")

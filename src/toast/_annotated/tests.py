@@ -1,0 +1,49 @@
+"""A stored result of `csde`, read back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._inference.model import Model
+from .._log import listing
+from .._matrix import Matrix
+from .inputs import read_matrix, table
+from .results import read_result
+
+STATISTICS = ("effect", "se", "stat", "df", "pvalue", "padj")
+
+
+def read_tests(adata: AnnData, key: str) -> Mapping[str, Any]:
+    return read_result(adata, key, ["csde"])
+
+
+def read_statistic(adata: AnnData, key: str, statistic: str) -> pd.DataFrame:
+    return table(adata.varm[f"{key}_{statistic}"])
+
+
+def read_levels(adata: AnnData, key: str, features: Any = slice(None)) -> np.ndarray:
+    """Fitted levels: features x (cell types, the two of `between`, or the whole sample) x `.uns[key]["groups"]`."""
+    rows = read_tests(adata, key)["model"]["levels"]
+    coef = np.asarray(adata.varm[f"{key}_coef"][features])
+    return (coef @ rows.reshape(-1, rows.shape[2]).T).reshape(len(coef), *rows.shape[:2])
+
+
+def read_model(adata: AnnData, key: str) -> tuple[Matrix, Model, dict[str, np.ndarray]]:
+    """The tested samples and features, their model, and the contrast of each column that could be tested."""
+    record = read_tests(adata, key)
+    params, arrays, proportions = record["params"], record["model"], record["proportions"]
+    if len(gone := proportions.index.difference(adata.obs_names)):
+        raise ValueError(f"The samples {listing(gone)} were tested under {key!r} and are gone. Run `csde` again.")
+    pvalues = read_statistic(adata, key, "pvalue")
+    tested = pvalues.notna().any(axis=1).to_numpy()
+    matrix = read_matrix(adata, params.get("layer"), None if tested.all() else tested, params["scale"])
+    if not proportions.index.equals(adata.obs_names):
+        matrix = matrix.select(samples=adata.obs_names.get_indexer(proportions.index))
+    model = Model(
+        arrays["design"], proportions.to_numpy(), arrays["cell_type"], arrays["covariates"], arrays.get("subject")
+    )
+    column = arrays["contrast_column"]
+    return matrix, model, {pvalues.columns[c]: arrays["contrasts"][column == c] for c in np.unique(column)}

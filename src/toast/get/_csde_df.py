@@ -1,0 +1,154 @@
+"""The result of `csde` as one tidy table."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy.special import stdtrit
+
+from .._annotated import check_count, locate, shown
+from .._annotated.tests import read_levels, read_statistic, read_tests
+from .._inference.multiple import benjamini_hochberg
+
+
+def csde_df(
+    adata: AnnData,
+    cell_type: str | Sequence[str] | None = None,
+    *,
+    padj_cutoff: float | None = None,
+    n_top: int | None = None,
+    key: str = "csde",
+) -> pd.DataFrame:
+    """The tests of :func:`toast.tl.csde` as a table, strongest first.
+
+    Parameters
+    ----------
+    adata
+        With a result under `key`.
+    cell_type
+        The cell types to list, by default all. Name ``"joint"`` for the test of all of them together.
+    padj_cutoff
+        Keep the rows whose ``padj`` is below this.
+    n_top
+        Keep at most this many rows.
+    key
+        The result's `key_added`.
+
+    Returns
+    -------
+    A row for each tested feature and cell type, with
+
+    ``feature``, ``cell_type``, ``comparison``
+        What was tested.
+    ``effect``, ``ci_low``, ``ci_high``, ``se``, ``direction``
+        The change on the linear scale, its 95% interval and standard error, and its direction in words.
+    ``stat``, ``pvalue``, ``padj``
+        The test. ``padj`` is adjusted across all the cell types listed, so it holds for the table as a whole.
+    ``level_<group>``, ``relative_effect``, ``out_of_range``
+        Each group's fitted level in the cell type; the effect over the mean of the two levels; and whether a level is
+        negative, or above 1 for beta values. Such a level is a sign of a poor estimate, and is not clipped.
+    ``posterior``
+        The probability of a change, once :func:`toast.tl.csde_posterior` has run.
+    """
+    record = read_tests(adata, key)
+    names = [shown(name) for name in read_statistic(adata, key, "pvalue").columns]
+    if cell_type is None:
+        chosen = np.arange(max(len(names) - 1, 1))
+    else:
+        asked = [cell_type] if isinstance(cell_type, str) else cell_type
+        chosen = np.unique([locate(name, names, "cell type") for name in asked])
+    if n_top is not None:
+        check_count(n_top, "n_top", 1)
+
+    def statistic(name: str) -> np.ndarray:
+        return read_statistic(adata, key, name).to_numpy()
+
+    pvalue = statistic("pvalue").T[chosen].ravel()
+    padj = statistic("padj")[:, chosen[0]] if len(chosen) == 1 else benjamini_hochberg(pvalue)
+    rows = np.flatnonzero(~np.isnan(pvalue) if padj_cutoff is None else padj < padj_cutoff)
+    rows = rows[_strongest_first(pvalue[rows], statistic("stat").T[chosen].ravel()[rows], n_top)]
+    feature, column = rows % adata.n_vars, chosen[rows // adata.n_vars]
+    effect, se, stat, df = (statistic(name)[feature, column] for name in ("effect", "se", "stat", "df"))
+    margin = se * _critical_t(df)
+    levels = _levels(adata, key, record, feature, column)
+    table = {
+        "feature": adata.var_names[feature].array,
+        "cell_type": pd.Categorical.from_codes(np.searchsorted(chosen, column), [names[c] for c in chosen]),
+        "comparison": pd.Categorical.from_codes(np.zeros(len(rows), np.int8), [record["comparison"]]),
+        "effect": effect,
+        "ci_low": effect - margin,
+        "ci_high": effect + margin,
+        "se": se,
+        "stat": stat,
+        "pvalue": pvalue[rows],
+        "padj": padj[rows],
+        "direction": pd.Categorical.from_codes((effect > 0) + 2 * (effect < 0) - 1, _directions(record)),
+        **levels,
+        "relative_effect": _relative(effect, list(levels.values()), record),
+        "out_of_range": _out_of_range(list(levels.values()), len(rows), record["params"]["scale"]),
+    }
+    if f"{key}_posterior" in adata.varm:
+        posterior = read_statistic(adata, key, "posterior").rename(columns=shown).reindex(columns=names)
+        table["posterior"] = posterior.to_numpy()[feature, column]
+    return pd.DataFrame(table, copy=False)
+
+
+def _strongest_first(pvalue: np.ndarray, stat: np.ndarray, n_top: int | None) -> np.ndarray:
+    order = np.argsort(pvalue)
+    ordered = pvalue[order]
+    same = ordered[1:] == ordered[:-1]
+    tied = np.flatnonzero(np.append(same, False) | np.append(False, same))  # by underflow, or among permutations
+    order[tied] = order[tied][np.lexsort((order[tied], -np.abs(stat[order[tied]]), ordered[tied]))]
+    return order[:n_top]
+
+
+def _critical_t(df: np.ndarray) -> np.ndarray:
+    """Interpolated, since the exact quantile for millions of rows takes seconds."""
+    if not (known := df > 0).any():
+        return df
+    grid = np.linspace(np.log(df[known].min()), np.log(min(df[known].max(), 1e7)), 4096)
+    return np.interp(np.log(np.where(known, df, np.nan)), grid, stdtrit(np.exp(grid), 0.975))
+
+
+def _levels(
+    adata: AnnData, key: str, record: Mapping[str, Any], feature: np.ndarray, column: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The baseline comes first."""
+    levels, between = read_levels(adata, key), record["params"].get("between")
+    if between is not None:
+        return {
+            "_".join(filter(None, ["level", between[j], group])): levels[feature, j, g]
+            for j in (1, 0)
+            for g, group in enumerate(record["groups"])
+        }
+    joint = column >= levels.shape[1]
+    by_group = np.where(joint[:, None], np.nan, levels[feature, np.where(joint, 0, column)])
+    return {f"level_{group}": by_group[:, g] for g, group in enumerate(record["groups"])}
+
+
+def _directions(record: Mapping[str, Any]) -> list[str]:
+    between, groups = record["params"].get("between"), record["groups"]
+    if between is not None and groups.tolist() == [""]:
+        return [f"higher in {between[0]}", f"lower in {between[0]}"]
+    if between is not None:
+        return [f"change {word} in {between[0]}" for word in ("more positive", "more negative")]
+    if len(groups) == 2:
+        return [f"higher in {groups[1]}", f"lower in {groups[1]}"]
+    if "variable" in record:
+        return [f"rises with {record['variable']}", f"falls with {record['variable']}"]
+    return ["positive", "negative"]
+
+
+def _relative(effect: np.ndarray, levels: list[np.ndarray], record: Mapping[str, Any]) -> np.ndarray:
+    """β / (μ + β / 2). It has no meaning for a difference of changes, or where the mean level is not positive."""
+    if not levels or ("between" in record["params"] and "variable" in record):
+        return np.full(len(effect), np.nan)
+    middle = levels[0] + effect / 2
+    return effect / np.where(middle > 0, middle, np.nan)
+
+
+def _out_of_range(levels: list[np.ndarray], n_rows: int, scale: str) -> np.ndarray:
+    values = np.reshape(levels, (len(levels), n_rows))
+    return ((values < 0) | (values > (1 if scale in ("beta", "mvalue") else np.inf))).any(axis=0)
