@@ -1,6 +1,7 @@
 """What is known of the composition beforehand: a prior, or proportions measured in some samples."""
 
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from .inputs import table
 from .names import check_unique, shown
 from .tissues import tissue
 
-PriorLike = str | Sequence[float] | np.ndarray | Mapping[str, float] | pd.Series | pd.DataFrame
+PriorLike: TypeAlias = str | Sequence[float] | np.ndarray | Mapping[str, float] | pd.Series | pd.DataFrame
 
 CONCENTRATION = 10  # assumed where only means are given; the papers' tissues have 6.5 and 23
 

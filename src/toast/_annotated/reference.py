@@ -1,7 +1,7 @@
 """A reference as users hold it: a table of profiles, or an AnnData of purified samples or single cells."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from .._log import listing, warn
 from .._matrix import groups, scales
 from .._matrix.scales import Survey
 from .features import Replicates, match_features
-from .inputs import check_choice, table
+from .inputs import read_values, table
 from .names import check_unique, locate, shown
 
 
@@ -44,17 +44,6 @@ class Profiles(NamedTuple):
         if self.squares is None or self.df is None:
             return Reference.of(on_rows(self.means), self.is_beta)
         return Reference.of(on_rows(self.means), self.is_beta, on_rows(self.squares), on_rows(self.df))
-
-
-def read_values(adata: AnnData, layer: str | None) -> tuple[Any, float | None]:
-    """The stored values, and the base of scanpy's log1p where that may have been applied."""
-    if layer is None and adata.X is None:
-        layer = "sum"  # as `scanpy.get.aggregate` leaves it
-    if layer is not None:
-        check_choice(layer, [name for name in adata.layers if name is not None], "layer")
-        return adata.layers[layer], None
-    logged = adata.uns.get("log1p")
-    return adata.X, None if logged is None else float(logged.get("base") or np.e)
 
 
 def read_groups(adata: AnnData, column: str) -> pd.Categorical:

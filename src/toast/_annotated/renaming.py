@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .inputs import table
+from .names import check_unique, shown, stored
 from .proportions import read_proportions
 from .results import Field, _tool, _written
 
@@ -15,13 +16,14 @@ from .results import Field, _tool, _written
 def rename_cell_types(adata: AnnData, key: str, names: Mapping[str, str], notes: Mapping[str, Any]) -> None:
     """Rename in the estimate under `key` and in the results computed from it, and add `notes` to its record."""
     proportions = read_proportions(adata, key)
-    keys = [key, *(other for other in adata.uns if other != key and _rests_on(adata, other, proportions))]
+    results = [other for other in adata.uns if other != key and _rests_on(adata, other, proportions)]
+    posteriors = [name for other in results if _tool(adata, name := f"{other}_posterior") == "csde_posterior"]
     changes: dict[Field, Any] = {}
-    for each in keys:
+    for each in dict.fromkeys([key, *results, *posteriors]):
+        changes["uns", each], columns = _renamed_record(adata.uns[each], names)
         for slot, name in _written(adata, each):
             if name in getattr(adata, slot):
-                changes[slot, name] = _renamed_field(table(getattr(adata, slot))[name], names)
-        changes["uns", each] = _renamed_record(adata.uns[each], names)
+                changes[slot, name] = _renamed_field(getattr(adata, slot)[name], columns)
     changes["uns", key] |= notes
     for (slot, name), value in changes.items():
         getattr(adata, slot)[name] = value
@@ -29,25 +31,33 @@ def rename_cell_types(adata: AnnData, key: str, names: Mapping[str, str], notes:
 
 def _rests_on(adata: AnnData, key: str, proportions: pd.DataFrame) -> bool:
     """Whether a result used these very proportions, and not an earlier estimate with the same names."""
-    used = adata.uns[key].get("proportions") if _tool(adata, key) else None
-    if not isinstance(used, pd.DataFrame) or not used.columns.equals(proportions.columns):
+    used = table(adata.uns[key].get("proportions")) if _tool(adata, key) else None
+    if not isinstance(used, pd.DataFrame) or set(used.columns) != set(proportions.columns):
         return False
     samples = used.index.intersection(proportions.index)
-    return len(samples) > 0 and np.allclose(used.loc[samples], proportions.loc[samples], rtol=0, atol=1e-9)
+    return len(samples) > 0 and np.allclose(used.loc[samples], proportions.loc[samples, used.columns], 0, 1e-9)
 
 
 def _renamed_field(value: Any, names: Mapping[str, str]) -> Any:
-    value = table(value)
-    if isinstance(value, pd.DataFrame):
-        return value.rename(columns=names)
-    if isinstance(value.dtype, pd.CategoricalDtype):
-        return value.cat.rename_categories(names)
-    return value
+    if isinstance(frame := table(value), pd.DataFrame):
+        frame = frame.rename(columns=names)
+        check_unique(frame.columns, "names of cell types and tests")
+        return frame
+    return value.cat.rename_categories(names) if isinstance(value.dtype, pd.CategoricalDtype) else value
 
 
-def _renamed_record(record: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
+def _renamed_record(record: Mapping[str, Any], names: Mapping[str, str]) -> tuple[dict[str, Any], Mapping[str, str]]:
+    """The new record, and the new names of the columns in its fields."""
     renamed = dict(record)
     for entry, axis in (("cell_types", "index"), ("prior", "index"), ("proportions", "columns")):
         if isinstance(record.get(entry), pd.DataFrame):
             renamed[entry] = record[entry].rename(names, axis=axis)
-    return renamed
+    if "untested" in record:
+        renamed["untested"] = {names.get(name, name): reason for name, reason in record["untested"].items()}
+    if (between := record.get("params", {}).get("between")) is not None:
+        pair = [shown(names[stored(name)]) for name in between]
+        before, after = " vs ".join(between), " vs ".join(pair)
+        renamed["params"] = {**record["params"], "between": np.array(pair, object)}
+        renamed["comparison"] = after + record["comparison"].removeprefix(before)
+        names = {stored(before): stored(after)}
+    return renamed, names

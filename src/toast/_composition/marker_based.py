@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .._kernels.constrained import solve_simplex
-from .reference_based import agreement
+from .fit import agreement
 from .solvers import shares
 
 SUM_ERROR = 0.03  # systematic, as from the normalisation of arrays: more samples do not average it out
-PURE_QUANTILE = 0.9  # markers this far up in relative slope are taken to have no background
+STUDY_SPREAD = 0.5  # how far the mean of a study lies from that of its tissue, in standard deviations among people
+PURE_QUANTILE = 0.8  # markers this far up in relative slope are taken to have no background
 
 
 class Prior(NamedTuple):
@@ -31,10 +32,17 @@ def from_markers(markers: Sequence[np.ndarray], is_beta: bool, prior: Prior | No
     """Proportions and each sample's fit, from one markers x samples array per cell type."""
     if is_beta:
         markers = _rising(markers)
+    pure = 1.0 if is_beta else PURE_QUANTILE  # no beta value is free of background
     relative = [each / np.nanmean(each, axis=1, keepdims=True) for each in markers]
-    signals, noise = (np.array(each) for each in zip(*map(_signal, relative), strict=True))
-    k = len(markers)
-    means = _means(signals.T, prior or Prior(np.full(k, 1 / k), np.full(k, 1 / k)))
+    signals, noise, stretch = (np.array(each) for each in zip(*(_signal(r, pure) for r in relative), strict=True))
+    if prior is not None:
+        expected = Prior(prior.mean, prior.sd * STUDY_SPREAD)
+    elif is_beta:  # markers of every type span much of 0 to 1, so their height above the background is a guide
+        heights = np.array([np.nanmean(each) for each in markers]) / stretch
+        expected = Prior(heights / heights.sum(), heights / heights.sum() / 2)
+    else:
+        expected = Prior(*np.full((2, len(markers)), 1 / len(markers)))
+    means = _means(signals.T, expected)
 
     # Where markers are noisy, each sample leans towards the mean by as much as the noise explains.
     noise = noise * means**2
@@ -51,8 +59,8 @@ def _levels(markers: Sequence[np.ndarray], proportions: np.ndarray) -> list[np.n
     return [np.nanmean(each, axis=1) / mean for each, mean in zip(markers, means, strict=True)]
 
 
-def _signal(relative: np.ndarray) -> tuple[np.ndarray, float]:
-    """A cell type's proportion over its mean, and the variance of its error, from markers that have mean 1."""
+def _signal(relative: np.ndarray, pure_quantile: float) -> tuple[np.ndarray, float, float]:
+    """From markers with mean 1: the proportion over its mean, its error variance, and how far it was stretched."""
     seen = ~np.isnan(relative)
     relative, weights = np.where(seen, relative, 0), np.ones(len(relative))
     for _ in range(5):  # markers that disagree with the rest lose weight
@@ -63,16 +71,16 @@ def _signal(relative: np.ndarray) -> tuple[np.ndarray, float]:
     change = signal - signal.mean()
     size = change @ change
     if len(relative) < 2 or size < 1e-20:
-        return np.maximum(signal, 0), 0.0
+        return np.maximum(signal, 0), 0.0, 1.0
     sizes = seen @ change**2 + 1e-12 * size
     slopes = (relative - seen) @ change / sizes
     misfit = _mean_square(relative - 1 - np.outer(slopes, change), seen)
     noise = used**2 @ misfit / max(1 - used @ used, 0.1)
 
     # A background in other cell types flattens a marker, so the steepest markers show where the proportion is zero.
-    stretch = max(np.quantile(_shrunk(slopes, misfit / sizes + 1e-20), PURE_QUANTILE), 1)
+    stretch = max(np.quantile(_shrunk(slopes, misfit / sizes + 1e-20), pure_quantile), 1)
     stretch = min(stretch, 1 / max(-change.min(), 1e-9))
-    return np.maximum(1 + stretch * change, 0), noise * stretch**2
+    return np.maximum(1 + stretch * change, 0), noise * stretch**2, stretch
 
 
 def _mean_square(residuals: np.ndarray, seen: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from .._kernels.unconstrained import solve_free
 from .._matrix import Matrix, progress
 from .._matrix.workers import on_threads
 from .._settings import settings
+from .fit import agreement
 from .informative import Reference, typical_level
 from .solvers import shares
 
@@ -100,22 +101,6 @@ def robust(values: np.ndarray, reference: Reference) -> np.ndarray:
     amounts = solve_box(*normal_equations(profiles * root[:, None], values * root))
     precision = 1 / (shares(amounts) @ levels.T + background)
     return solve_box(*_huber_equations(profiles, values, precision))
-
-
-def agreement(values: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-    """Each sample's correlation between observed and fitted values, or 0 where either is constant."""
-    n: np.ndarray | int = values.shape[1]
-    if np.isnan(values.sum()):
-        seen = ~np.isnan(values)
-        values, fitted, n = np.where(seen, values, 0), fitted * seen, np.maximum(seen.sum(axis=1), 1)
-
-    def covariance(a: np.ndarray, b: np.ndarray, a_sum: np.ndarray, b_sum: np.ndarray) -> np.ndarray:
-        return np.einsum("ij,ij->i", a, b) - a_sum * b_sum / n
-
-    ones = np.ones(values.shape[1])
-    x, y = values @ ones, fitted @ ones
-    spread = covariance(values, values, x, x) * covariance(fitted, fitted, y, y)
-    return np.clip(covariance(values, fitted, x, y) / np.sqrt(np.where(spread > 0, spread, np.inf)), -1, 1)
 
 
 def _with_intercept(profiles: np.ndarray) -> np.ndarray:

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._annotated import check_copy, check_key, locate, read_matrix, read_proportions, table, write_result
+from .._annotated import check_copy, check_key, read_matrix, read_proportions, table, write_result
 from .._composition.cell_profiles import without_composition
-from .._log import info
+from .._design.covariates import Covariates
+from .._log import info, listing
 from .._matrix import Scale, single_threaded_blas
 
 
@@ -70,7 +71,7 @@ def adjust(
 def _kept(adata: AnnData, names: list[str]) -> np.ndarray:
     if not names:
         return np.empty((adata.n_obs, 0))
-    columns = table(adata.obs).iloc[:, [locate(name, adata.obs.columns, ".obs column") for name in names]]
-    if columns.isna().any(axis=None):
-        raise ValueError("The columns in `keep` have missing values. Fill them, or leave those samples out.")
-    return pd.get_dummies(columns).to_numpy(float)
+    covariates = Covariates(table(adata.obs), "1", names)
+    if covariates.lacking:
+        raise ValueError(f"{listing(covariates.lacking)} of `keep` have missing values. Leave those samples out.")
+    return covariates.values[:, 1:]

@@ -5,7 +5,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .._annotated import check_unique, stored, table
-from .._annotated.reference import read_groups, read_values
+from .._annotated.inputs import read_values
+from .._annotated.reference import read_groups
 from .._log import info, listing, warn
 from .._matrix import Scale, groups, scales
 
@@ -51,7 +52,7 @@ def pseudobulk(
     values, log1p_base = read_values(adata, layer)
     survey = groups.survey(values)
     is_whole = not survey.fractional and survey.low >= 0
-    scale_name = "counts" if scale == "auto" and is_whole else scale
+    scale_name: str = "counts" if scale == "auto" and is_whole else scale
     scale_name = scales.resolve(scale_name, survey, log1p_hint=log1p_base is not None)
     if survey.missing or (survey.low < 0 and scale_name == "linear"):
         raise ValueError("The matrix has missing or negative values, so its sums mean nothing. Pass the raw counts.")
