@@ -2,6 +2,7 @@ from ._composition import proportions as proportions
 from ._composition import proportions_scatter as proportions_scatter
 from ._diagnostics import convergence as convergence
 from ._diagnostics import n_cell_types as n_cell_types
+from ._feature import feature as feature
 from ._markers import markers as markers
 from ._tdr import tdr as tdr
 from ._tests import csde_correlation as csde_correlation

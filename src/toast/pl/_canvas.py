@@ -11,6 +11,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from .._annotated import shown
 
@@ -122,7 +123,7 @@ def _palette(colours: Sequence[str], n: int) -> list[str]:
     return [to_hex(colour) for colour in plt.get_cmap("turbo")(np.linspace(0.03, 0.97, n))]
 
 
-def draw_points(panel: Axes, x: np.ndarray, y: np.ndarray, colour: str, size: float = 3.0) -> Artist:
+def draw_points(panel: Axes, x: np.ndarray, y: np.ndarray, colour: str, size: float = 3.0) -> Line2D:
     """Scatter any number of points: of a crowd within a fraction of a marker's width, one is drawn."""
     if len(x) > 5000:
         cells = 250

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._annotated import check_choice, locate, read_matrix, read_result, shown, table
+from .._annotated import check_choice, locate, read_matrix, shown, table
+from .._annotated.tests import read_statistic, read_tests
 from .._matrix import Matrix
 
 _MAX_GROUPS = 20
@@ -23,8 +24,8 @@ def annotation(adata: AnnData, slot: str, key: str | pd.DataFrame) -> pd.DataFra
 
 def csde_table(adata: AnnData, key: str, field: str) -> pd.DataFrame:
     """One of csde's features x tests tables, with names as the user wrote them."""
-    read_result(adata, key, ["csde"])
-    return annotation(adata, "varm", f"{key}_{field}").rename(columns=shown)
+    read_tests(adata, key)
+    return read_statistic(adata, key, field).rename(columns=shown)
 
 
 def chosen_types(wanted: str | Sequence[str] | None, available: Sequence[str] | pd.Index) -> list[str]:

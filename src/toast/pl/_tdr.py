@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .. import metrics
-from .._annotated import read_result
+from .._annotated.tests import read_tests
 from ._canvas import AxesLike, Canvas, Drawn, group_colours
 from ._stored import annotation, chosen_types, csde_table
 
@@ -51,7 +51,7 @@ def tdr(
             for rates, colour in zip(curves.values(), group_colours(len(curves)), strict=True)
         ]
         panel.set(xlim=(0, None), ylim=(0, 1.03))
-    comparisons = dict.fromkeys(read_result(adata, key, ["csde"])["comparison"] for key in keys.values())
+    comparisons = dict.fromkeys(read_tests(adata, key)["comparison"] for key in keys.values())
     canvas.label("Number of top-ranked features", "True discovery rate", names, "; ".join(comparisons))
     canvas.legend(lines, curves)
     return canvas.finish(show, return_fig)

@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy.special import chdtri
 
-from .._annotated import read_result
+from .._annotated.tests import read_tests
 from ._canvas import (
     INK,
     MUTED,
@@ -151,7 +151,7 @@ def _test_colours(table: pd.DataFrame) -> dict[str, str]:
 
 
 def _comparison(adata: AnnData, key: str) -> str:
-    return read_result(adata, key, ["csde"])["comparison"]
+    return read_tests(adata, key)["comparison"]
 
 
 def _minus_log(pvalues: np.ndarray) -> np.ndarray:
