@@ -13,7 +13,7 @@ MISSING = ["", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>"]
 MISSING_NUMBER = [*MISSING, ".", "-", "–", "—", "--", "?", "none", "missing", "unknown", "nd", "n.d."]
 
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
-_NUMBER_LIKE = re.compile(r"[-+−]?([.,]?\d[\d.,' ]*(e[-+]?\d+)? ?%?|inf(inity)?)|#[A-Z/0]+[!?]", re.IGNORECASE)
+_NUMBER_LIKE = re.compile(r"[-+−]?([.,]?\d[\d.,'\s]*(e[-+]?\d+)? ?%?|inf(inity)?)|#[A-Z/0]+[!?]", re.IGNORECASE)
 _NAME_HEADING = re.compile(
     r"(?i:([a-z]+[ ._-]){0,2}(ids?|names?|symbols?|accession)|x|v1|rn|index|unnamed: 0|rownames|id_ref|\.\.\.1"
     r"|mixture|barcode|basename|gsm|cg|ilmnid|composite element ref"
@@ -55,15 +55,22 @@ def decimal_mark(cells: Sequence[str], delimiter: str) -> str | None:
     if not points and not commas:
         return None
     mark, marked = (",", commas) if len(commas) > len(points) else (".", points)
-    if all(re.fullmatch(r"-?[1-9]\d{0,2}([.,]\d{3})+", cell) for cell in marked):
-        # Semicolons separate fields where the comma is the decimal mark and the point groups thousands.
-        local_mark = "," if delimiter == ";" else "."
-        if mark != local_mark and (mark == "," or any(re.fullmatch(r"[1-9]\d{0,2}", cell) for cell in cells)):
-            raise ValueError(
-                f"{marked[0]!r} may have a decimal mark or a thousands separator. "
-                "Save the table with decimal points and without thousands separators."
-            )
+    if _may_group_thousands(marked, cells, mark, delimiter):
+        raise ValueError(
+            f"{marked[0]!r} may have a decimal mark or a thousands separator. "
+            "Save the table without thousands separators, or with another number of decimals."
+        )
     return mark
+
+
+def _may_group_thousands(marked: list[str], cells: Sequence[str], mark: str, delimiter: str) -> bool:
+    if not all(re.fullmatch(r"-?[1-9]\d{0,2}([.,]\d{3})+", cell) for cell in marked):
+        return False
+    if mark == ",":  # semicolons separate the fields where the comma is the decimal mark
+        return delimiter != ";"
+    # A program that writes 12 for 12.000 would write 1.2 for 1.200.
+    has_whole_numbers = any(re.fullmatch(r"[1-9]\d{0,2}", cell) for cell in cells)
+    return has_whole_numbers and (delimiter == ";" or any(cell.endswith("0") for cell in marked))
 
 
 def to_numbers(cells: Sequence[str], mark: str | None) -> tuple[np.ndarray, np.ndarray]:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from .._log import listing
 from ._cells import heads_names, holds_text
@@ -19,7 +20,7 @@ _DETECTION = re.compile(
 )
 _BETA = re.compile(r"[ ._-]+(avg[ ._]beta|avg[ ._]signal|beta([ ._]values?)?)$", re.IGNORECASE)
 _RAW_SIGNAL = re.compile(r"unmethylated[ ._]?(signal|intensity)|signal[ ._]a$", re.IGNORECASE)
-_ALIGNMENT = re.compile(r"[._]?(Aligned[.\w]*\.out|sorted|markdup\.sorted)?\.(bam|sam|cram)$")
+_ALIGNMENT = re.compile(r"[._]?(Aligned[.\w]*\.out|sorted|markdup\.sorted)?\.(bam|sam|cram)$", re.IGNORECASE)
 SUMMARY = r"(?i)__.*|N_(unmapped|multimapping|noFeature|ambiguous)|(grand )?totals?:?|sum|mean|average"
 
 
@@ -32,6 +33,14 @@ class Columns:
     values: list[int]
     detection: list[int]  # one for each of the values, or none
     samples: list[str]  # the name of each of the values
+
+    @property
+    def words(self) -> list[int]:
+        return [self.names, *self.annotation]
+
+    @cached_property
+    def numeric(self) -> list[int]:
+        return self.values + self.detection
 
 
 def assign_columns(header: list[str], columns: list[tuple[str, ...]]) -> Columns:
@@ -73,6 +82,8 @@ def _names_column(header: list[str], columns: list[tuple[str, ...]], text: list[
     if named := [j for j in text if heads_names(header[j])] or text:
         return named[0]
     if any(re.fullmatch(r"-?0?[.,]\d+", cell) for cell in first) or (header[0] and len(set(first)) < len(first)):
+        if named := [j for j, heading in enumerate(header) if heads_names(heading)]:
+            return named[0]
         raise ValueError(f"the first column, {header[0]!r}, holds values. It should hold the name of each row.")
     return next((j for j, column in enumerate(columns) if any(column)), 0)
 

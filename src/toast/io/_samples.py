@@ -29,9 +29,10 @@ class SampleTable:
 
     def keys(self) -> dict[str, list[str]]:
         """The columns that could name the samples, the likeliest first."""
-        text = self.cells.select_dtypes(exclude=["floating", "bool"]).astype(object).fillna("").astype(str)
+        text = self.cells.select_dtypes(exclude=["floating", "bool"]).astype(object)
+        text = text.map(lambda cell: "" if pd.isna(cell) else clean(str(cell)))
         headings = sorted(text.columns, key=lambda name: (not re.match("(?i)sample", name), not heads_names(name)))
-        keys = {name: [clean(cell) for cell in text[name]] for name in headings}
+        keys = {name: text[name].tolist() for name in headings}
         plain = {re.sub(r"[^a-z]", "", name.lower()).removesuffix("a"): name for name in keys}
         for chip, position in _CHIP_COLUMNS:
             if chip in plain and position in plain:  # arrays are named after their place on the chip
@@ -91,7 +92,7 @@ def read_samples(path: Path) -> SampleTable:
         header = [" ".join(clean(cell).split()) for cell in table.header.cells]
         if is_series(table):
             return samples_of_frame(series_samples(table, header[1:]).rename_axis("accession").reset_index(), path.name)
-        rows = [row for block in table.blocks() for row in table.rows(*block)]
+        rows = list(table.rows(table.first_line, "".join(table.blocks())))
         if not rows:
             raise ValueError(f"there are no rows below the header, which reads {listing(header)}.")
         cells = pd.DataFrame([[clean(cell) for cell in table.fit(row, pad=True)] for row in rows], dtype=object)

@@ -26,13 +26,13 @@ def _sample_lines(table: Table) -> list[tuple[str, list[str]]]:
     return [(cells[0].removeprefix("!Sample_"), [clean(cell) for cell in cells[1:]]) for cells in rows]
 
 
-def check_series_table(table: Table, n_rows: int, last_block: str) -> None:
+def check_series_table(table: Table, n_rows: int) -> None:
     if not n_rows:
         raise ValueError(
             "this GEO series matrix has an empty table. Its values are in the series' supplementary files: "
             "read one of those, with obs= set to this file."
         )
-    if "!series_matrix_table_end" not in last_block[-100_000:]:
+    if "!series_matrix_table_end" not in table.ending:
         raise ValueError("the GEO table stops before its end mark, so the file is cut short. Download it again.")
     counts = [int(cell) for cell in dict(_sample_lines(table)).get("data_row_count", []) if cell.isdigit()]
     if n_rows < max(counts, default=0):

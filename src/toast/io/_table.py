@@ -42,14 +42,19 @@ class Table:
     head: list[Row]  # the first rows below it
     _lines: list[str]  # the lines already read, from the header on
     _rest: IO[str]
+    ending: str = ""  # the last lines that were read
 
-    def blocks(self, characters: int = -1) -> Iterator[tuple[int, str]]:
-        """The text below the header in whole lines, with the number of each block's first line."""
-        line = self.header.line + len(self.header_lines)
+    def blocks(self, characters: int = -1) -> Iterator[str]:
+        """The text below the header, in whole lines."""
         text = "".join(self._lines[len(self.header_lines) :])
         while text := text + self._rest.read(characters) + self._rest.readline():
-            yield line, text
-            line, text = line + text.count("\n"), ""
+            self.ending = text[-100_000:]
+            yield text
+            text = ""
+
+    @property
+    def first_line(self) -> int:
+        return self.header.line + len(self.header_lines)
 
     @property
     def header_lines(self) -> list[str]:
@@ -65,8 +70,7 @@ class Table:
     def fit(self, row: Row, *, pad: bool) -> list[str]:
         """One cell per column. Spreadsheets may add empty cells at the end of a row."""
         width = len(self.header.cells)
-        needed = 1 if pad else 1 + max(j for j, name in enumerate(self.header.cells) if name)
-        if len(row.cells) < needed or any(map(str.strip, row.cells[width:])):
+        if (not pad and any(self.header.cells[len(row.cells) :])) or any(map(str.strip, row.cells[width:])):
             raise ValueError(
                 f"line {row.line} ({row.cells[0][:40]!r}) has {len(row.cells)} cells, but the table has {width} "
                 "columns. Check that the file is complete and that the line has no stray delimiter or quote."
