@@ -1,0 +1,90 @@
+"""The ``toast`` command."""
+
+import logging
+import re
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from .._log import logger
+from .._settings import settings
+from .arguments import parse
+
+# The library's messages name arguments as Python spells them.
+_ARGUMENT = re.compile(
+    r"`?\b(?:(scale|shared|subject|between|layer|n_cell_types|proportions)=(?:`|(?=[\s.,:\"']|$))"
+    r"|(drop_unmatched|features_in)\b=?|(?<=name it in )(factors)|(?<=column in )(factors))`?"
+)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if argv is None else list(argv)
+    options = parse(arguments)
+    try:
+        with _console(options.quiet) as log, _interruptible():
+            import matplotlib
+
+            matplotlib.use("agg")
+            from . import commands
+
+            settings.n_jobs = options.threads
+            getattr(commands, options.command)(options, ["toast", *arguments], log)
+    except KeyboardInterrupt:
+        print("toast: interrupted", file=sys.stderr)
+        return 130
+    except Exception as error:
+        if options.traceback:
+            raise
+        expected = isinstance(error, ValueError | OSError)
+        message = str(error) if expected else f"{type(error).__name__}: {error} (--traceback shows where)"
+        print("toast: error:", " ".join(_as_options(message).split()), file=sys.stderr)
+        return 1
+    return 0
+
+
+def _as_options(message: str) -> str:
+    def option(found: re.Match[str]) -> str:
+        name = next(filter(None, found.groups()))
+        has_value = found[0].endswith("=") and message[found.end() : found.end() + 1] in ("'", '"')
+        return f"--{name.replace('_', '-')}" + " " * has_value
+
+    return _ARGUMENT.sub(option, message)
+
+
+class _Log(logging.Handler):
+    """Prints progress to standard output and warnings to standard error, and keeps both for the report."""
+
+    def __init__(self, quiet: bool) -> None:
+        super().__init__()
+        self.quiet = quiet
+        self.lines: list[tuple[bool, str]] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        is_warning = record.levelno >= logging.WARNING
+        message = _as_options(re.sub(r"[;:] see (toast\.|\.obsm).*", "", record.getMessage()))
+        self.lines.append((is_warning, message))
+        if is_warning:
+            print("Warning:", message, file=sys.stderr)
+        elif not self.quiet:
+            print(message, flush=True)
+
+
+@contextmanager
+def _console(quiet: bool) -> Iterator[list[tuple[bool, str]]]:
+    log, usual = _Log(quiet), logger.handlers
+    logger.handlers = [log]
+    try:
+        yield log.lines
+    finally:
+        logger.handlers = usual
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Schedulers stop a job with SIGTERM, which should tidy up as Ctrl-C does."""
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, usual)

@@ -1,0 +1,149 @@
+"""What `toast run` and `toast demo` do."""
+
+import shlex
+from argparse import Namespace
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .. import datasets, get, pl, tl
+from .._annotated import locate, shown
+from .._design import Covariates
+from ..io import read, read_reference
+from ..io._stores import write_h5ad
+from .folder import results_folder
+from .formulas import as_contrast, with_backticks
+from .report import write_report
+from .tables import write_tables
+
+Log = list[tuple[bool, str]]
+
+_OUTPUTS = ["hits.tsv", "tests.tsv", "proportions.tsv", "results.h5ad", "report.html"]
+_N_PRINTED = 10
+
+
+def run(options: Namespace, command: list[str], log: Log) -> None:
+    files = {name: getattr(options, name) for name in ("matrix", "samples", "proportions", "reference")}
+    files = {name: path for name, path in files.items() if path}
+    with results_folder(options.out, _OUTPUTS, list(files.values())) as folder:
+        reference = read_reference(options.reference) if options.reference else None
+        adata = read(
+            options.matrix,
+            obs=options.samples,
+            proportions=options.proportions,
+            features_in=options.features_in,
+            factors=options.factors,
+            drop_unmatched=options.drop_unmatched,
+            backed=True,
+        )
+        if adata.obs.columns.empty:
+            raise ValueError(f"{options.matrix.name} does not describe its samples. Give a table with --samples.")
+        columns = [shown(name) for name in adata.obs.columns]
+        design = with_backticks(options.design, columns)
+        shared = options.shared and with_backticks(options.shared, columns)
+        contrast = as_contrast(options.contrast, columns)
+        _check_question(Covariates(adata.obs, design, shared, [options.subject] if options.subject else []), contrast)
+        tl.csde(
+            adata,
+            design,
+            contrast,
+            proportions=_composition(adata, options, reference),
+            shared=shared,
+            between=options.between,
+            at=dict(options.at),
+            subject=options.subject,
+            method=options.method,
+            layer=options.layer,
+            scale=options.scale,
+            rng=options.seed,
+        )
+        inputs = {name.capitalize(): str(path) for name, path in files.items()}
+        hits = _save(adata, folder, options.fdr, inputs, command, log)
+    _print_summary(hits, options)
+
+
+def _check_question(covariates: Covariates, contrast: str | tuple[str, str, str] | None) -> None:
+    """Catch a slip of the keyboard before the composition is estimated, which can take long."""
+    if isinstance(contrast, tuple):
+        locate(contrast[0], covariates.variables, "variable of the design")
+        for level in contrast[1:]:
+            covariates.value(contrast[0], level)
+
+
+def _composition(adata: AnnData, options: Namespace, reference: pd.DataFrame | None) -> str:
+    """Estimate the proportions unless they were given. Returns their key."""
+    is_given = "proportions" in adata.obsm
+    if is_given and reference is None and options.n_cell_types is None:
+        return "proportions"
+    key = "estimated_proportions" if is_given else "proportions"
+    if reference is not None and options.n_cell_types is None:
+        tl.deconvolve(adata, reference=reference, layer=options.layer, scale=options.scale, key_added=key)
+        return key
+    tl.refine(
+        adata,
+        options.n_cell_types,
+        method=options.method,
+        layer=options.layer,
+        scale=options.scale,
+        rng=options.seed,
+        key_added=key,
+    )
+    if reference is not None:
+        tl.label(adata, reference=reference, key=key)
+    return key
+
+
+def demo(options: Namespace, command: list[str], log: Log) -> None:
+    with results_folder(options.out, ["demo.png", *_OUTPUTS], []) as folder:
+        abundance = {"Neu": 5, "CD4T": 2.5, "Mono": 1.5, "B": 1.5}
+        adata = datasets.simulate_methylation(200, 10_000, alpha=abundance, rng=options.seed)
+        tl.refine(adata, len(abundance), rng=options.seed)
+        tl.label(adata, reference=adata.varm["true_profiles"])
+        tl.csde(adata, "~ disease", ("disease", "case", "control"), shared="~ age + sex")
+        inputs = {"Matrix": "simulated blood methylation; the true profiles served only to name the components"}
+        hits = _save(adata, folder, options.fdr, inputs, command, log)
+        _draw_demo(adata, folder / "demo.png", options.fdr)
+    truth = adata.varm["true_effect"].stack().reindex(pd.MultiIndex.from_frame(hits[["feature", "cell_type"]]))
+    _print_summary(hits.assign(true_effect=truth.to_numpy()), options)
+    if not options.quiet:
+        print(f"Figure: {options.out / 'demo.png'}")
+
+
+def _draw_demo(adata: AnnData, path: Path, fdr: float) -> None:
+    cell_types = [name for name in adata.obsm["true_proportions"] if name in adata.obsm["proportions"]]
+    figure = plt.figure(figsize=(11, 6), layout="constrained")
+    top, bottom = figure.subfigures(2)
+    top.suptitle("Composition, estimated with no reference", fontweight="bold")
+    pl.proportions_scatter(adata, ax=top.subplots(1, adata.obsm["true_proportions"].shape[1]))
+    bottom.suptitle("What changes, in which cell type", fontweight="bold")
+    pl.volcano(adata, cell_types, padj_cutoff=fdr, ax=bottom.subplots(1, len(cell_types)))
+    for panel in figure.axes:
+        panel.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=130)
+    plt.close(figure)
+
+
+def _save(
+    adata: AnnData, folder: Path, fdr: float, inputs: dict[str, str], command: list[str], log: Log
+) -> pd.DataFrame:
+    hits = get.csde_df(adata, padj_cutoff=fdr)
+    write_report(adata, folder / "report.html", hits, fdr, inputs | {"Command": shlex.join(command)}, log)
+    write_tables(adata, folder, hits)
+    write_h5ad(adata, folder / "results.h5ad")
+    return hits
+
+
+def _print_summary(hits: pd.DataFrame, options: Namespace) -> None:
+    if options.quiet:
+        return
+    counts = ", ".join(f"{name} {n:,}" for name, n in hits["cell_type"].value_counts(sort=False).items())
+    print(f"\n{len(hits):,} hits at a false discovery rate of {options.fdr:g} over all cell types: {counts}")
+    if "true_effect" in hits:
+        print(f"The simulation changed {np.count_nonzero(hits['true_effect'].fillna(0)):,} of them.")
+    if len(hits):
+        top = hits.head(_N_PRINTED).filter(["feature", "cell_type", "direction", "effect", "true_effect", "padj"])
+        print(f"\n{top.to_string(index=False, float_format='{:.3g}'.format, na_rep='')}")
+    print(f"\nReport: {options.out / 'report.html'}\nTables: {options.out / 'hits.tsv'}, tests.tsv, proportions.tsv")
