@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-from scipy.special import fdtrc
 
+from ..._kernels.tails import f_tail
 from ..._matrix import Matrix
 from ..model import Model, Tests
 from .study import Study
@@ -27,5 +27,5 @@ def _test_block(study: Study, contrasts: Sequence[np.ndarray], block: np.ndarray
         se=results.se * single,
         stat=results.stat,
         df=results.df,
-        pvalue=fdtrc(sizes, results.df, results.stat),
+        pvalue=f_tail(results.stat, sizes, results.df),
     )

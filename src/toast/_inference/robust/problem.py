@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from ..._kernels.robust.features import test_features
-from ..._kernels.robust.state import Layout, Prior, Results, empty_work
+from ..._kernels.robust.state import Layout, Prior, Results, aligned_zeros, empty_work
 from ..._matrix import Matrix
 from ..model import Model
 
@@ -27,8 +27,10 @@ class Problem:
         order, subjects = _group_by_subject(model)
         samples = slice(None) if order is None else order
         per_read = np.zeros(matrix.n_samples) if matrix.library_sizes is None else 1e6 / matrix.library_sizes
+        design = aligned_zeros(model.design.shape[::-1])
+        design[:] = (model.design @ to_model)[samples].T
         layout = Layout(
-            design=np.ascontiguousarray((model.design @ to_model)[samples].T),
+            design=design,
             bounds=bounds,
             covariates=np.ascontiguousarray(_standardise(model.covariates)[samples].T),
             per_read=per_read[samples],

@@ -3,8 +3,9 @@
 import numpy as np
 
 from .. import jit
+from . import inlined
 from .fit import MAX_GROSS_OUTLIERS, decompose, gross_outlier, regress, weigh
-from .rows import back_solve, dot, forward_solve
+from .rows import back_solve, dot, forward_solve, total
 from .state import Layout, Prior, Results, Work
 from .subjects import ODDS_STEP, estimate_odds, fit_correlated, subject_sandwich
 from .variance import (
@@ -18,30 +19,30 @@ from .variance import (
 )
 from .wald import aim, describe_samples, locate, log_volume, moderate, weigh_evidence
 
-REFITS = 2
+REFITS = 1
 
 
-@jit
+@inlined
 def standardise(
     row: np.ndarray, typical: np.ndarray, values: np.ndarray, weight: np.ndarray
 ) -> tuple[int, float, float]:
-    """Fill `values` and `weight`. Returns the number of values, their unit (0 if all are equal) and mean in that unit."""
-    seen = total = squares = 0.0
+    """Fill `values` and `weight`. Returns the number of values, their unit (0 if all are equal) and their mean."""
+    seen = summed = squares = 0.0
     for i in range(len(row)):
         present = row[i] == row[i]
         values[i] = row[i] if present else 0.0
         weight[i] = typical[i] if present else 0.0
         seen += 1.0 if present else 0.0
-        total += values[i]
+        summed += values[i]
         squares += values[i] ** 2
-    mean, unit, spread = total / seen, np.sqrt(squares / seen), 0.0
+    mean, unit, spread = summed / seen, np.sqrt(squares / seen), 0.0
     for i in range(len(row)):
         spread += (values[i] - mean) ** 2 if weight[i] > 0 else 0.0
         values[i] *= 1 / unit
     return int(seen), unit if spread > 1e-24 * squares else 0.0, mean / unit
 
 
-@jit
+@inlined
 def fit_independent(layout: Layout, prior: Prior, seen: int, unit: float, mean: float, work: Work) -> int:
     """Estimate the variances and fit with their weights. Returns the residual degrees of freedom."""
     design, values, fit, errors = layout.design, work.values, work.fit, work.errors
@@ -68,7 +69,7 @@ def fit_independent(layout: Layout, prior: Prior, seen: int, unit: float, mean: 
 
     scale = max(squares / (df - n_outliers), 1e-24)
     if n_outliers:
-        mean = dot(fit.weight, values) / fit.weight.sum()
+        mean = dot(fit.weight, values) / total(fit.weight)
     set_basis(layout, values, unit, max(mean, 1e-9), first, scale, errors, scratch)
     start_parameters(prior, first, scale, errors)
     set_variance(layout.covariates, errors, scratch)
@@ -84,6 +85,45 @@ def fit_independent(layout: Layout, prior: Prior, seen: int, unit: float, mean: 
     return df
 
 
+@inlined
+def record_fit(prior: Prior, unit: float, work: Work, out: Results, f: int) -> None:
+    """Solve for the coefficients, less their bias, and write all that is no test."""
+    fit, errors, coef, profile = work.fit, work.errors, work.coef, work.scratch[0]
+    p, n_types = prior.bias.shape
+    out.variance[f] = unit**2 * total(errors.variance) / len(errors.variance)
+    for c in range(len(errors.parameters)):
+        out.parameters[f, c] = errors.parameters[c]
+        for d in range(out.parameter_factor.shape[1]):
+            out.parameter_factor[f, d, c] = errors.factor[d, c]
+    back_solve(fit.factor, p, fit.scores, coef)
+    back_solve(fit.factor, n_types, fit.scores, profile)
+    determined = unit
+    for j in range(p):
+        coef[j] -= dot(prior.bias[j], profile)
+        if fit.factor[j, j] == 0:
+            determined = np.nan
+    for j in range(p):
+        out.coef[f, j] = determined * coef[j]
+    for k in range(n_types):
+        out.profile[f, k] = determined * profile[k]
+
+
+@inlined
+def record_test(
+    contrast: np.ndarray, start: int, ratio: float, unit: float, work: Work, out: Results, f: int, t: int
+) -> None:
+    """Write test t, whose variance is `ratio` times what the weights imply."""
+    estimate, count, se_unit = work.scratch[0], len(contrast), unit * np.sqrt(ratio)
+    for r in range(count):
+        estimate[r] = dot(contrast[r], work.coef)
+        out.estimate[f, start + r] = unit * estimate[r]
+        for j in range(out.estimate_root.shape[2]):
+            out.estimate_root[f, start + r, j] = se_unit * work.roots[r, j]
+    forward_solve(work.contrast_factor, count, estimate)
+    out.stat[f, t] = dot(estimate[:count], estimate) / (count * ratio)
+    out.se[f, t] = se_unit / work.contrast_factor[0, 0]
+
+
 @jit
 def test_features(
     block: np.ndarray,
@@ -97,8 +137,7 @@ def test_features(
 ) -> None:
     """Fill `out` where a feature can be tested. Contrast t is the rows starts[t] to starts[t + 1] of `contrasts`."""
     design, fit, errors, roots, factor = layout.design, work.fit, work.errors, work.roots, work.contrast_factor
-    p, n_types, n_parameters, n_tests = len(design), len(layout.bounds) - 1, len(prior.mean), len(starts) - 1
-    influence, estimate, coef, profile = work.miss, work.scratch[0], np.empty(p), np.empty(n_types)
+    n_tests, influence = len(starts) - 1, work.miss
     nearby = np.empty(n_tests)
     for i in range(len(prior.weight)):
         work.typical.weight[i] = prior.weight[i]
@@ -110,12 +149,6 @@ def test_features(
         df = fit_independent(layout, prior, seen, unit, mean, work) if unit > 0 else 0
         if df == 0:
             continue
-        out.variance[f] = unit**2 * errors.variance.mean()
-        for c in range(n_parameters):
-            out.parameters[f, c] = errors.parameters[c]
-            for d in range(out.parameter_factor.shape[1]):
-                out.parameter_factor[f, d, c] = errors.factor[d, c]
-
         odds_variance = scale = 0.0
         if subjects is not None:
             odds, odds_variance = estimate_odds(design, subjects, prior, df, work)
@@ -126,42 +159,22 @@ def test_features(
                 nearby[t] = log_volume(factor, starts[t + 1] - starts[t]) + np.log(dot(fit.residual, fit.residual) / df)
             fit_correlated(design, subjects, odds, df, work)
             scale = dot(fit.residual, fit.residual) / df
-
-        back_solve(fit.factor, p, fit.scores, coef)
-        back_solve(fit.factor, n_types, fit.scores, profile)
-        complete = True
-        for j in range(p):
-            complete &= fit.factor[j, j] > 0
-            coef[j] -= dot(prior.bias[j], profile)
-        if complete:
-            for j in range(p):
-                out.coef[f, j] = unit * coef[j]
-            for k in range(n_types):
-                out.profile[f, k] = unit * profile[k]
+        record_fit(prior, unit, work, out, f)
 
         if n_tests:
             describe_samples(fit, errors, work.traits)
         for t in range(n_tests):
-            start, count = starts[t], starts[t + 1] - starts[t]
-            if not aim(contrasts[start : start + count], fit, roots, factor):
+            contrast = contrasts[starts[t] : starts[t + 1]]
+            if not aim(contrast, fit, roots, factor):
                 continue
-            locate(fit, roots, factor, count, work.directions, influence)
+            locate(fit, roots, factor, len(contrast), work.directions, influence)
             ratio, added, uncertainty, sandwich, sandwich_df, kurtosis = weigh_evidence(
-                influence, count, work.traits, errors.shares, estimate
+                influence, len(contrast), work.traits, errors.shares, work.scratch[0]
             )
             if subjects is not None:
-                sandwich, sandwich_df = subject_sandwich(subjects, fit, work.directions, count)
+                sandwich, sandwich_df = subject_sandwich(subjects, fit, work.directions, len(contrast))
                 ratio, sandwich = scale, sandwich / scale
-                slope = (nearby[t] - log_volume(factor, count) - np.log(scale)) / ODDS_STEP
+                slope = (nearby[t] - log_volume(factor, len(contrast)) - np.log(scale)) / ODDS_STEP
                 uncertainty = max(uncertainty - 2 / (df * prior.information), 0.0) + 2 / df + slope**2 * odds_variance
             correction, out.df[f, t] = moderate(uncertainty, sandwich, sandwich_df, kurtosis)
-            ratio *= (1 + added) * correction
-
-            for r in range(count):
-                estimate[r] = dot(contrasts[start + r], coef)
-                out.estimate[f, start + r] = unit * estimate[r]
-                for j in range(out.estimate_root.shape[2]):
-                    out.estimate_root[f, start + r, j] = unit * np.sqrt(ratio) * roots[r, j]
-            forward_solve(factor, count, estimate)
-            out.stat[f, t] = dot(estimate[:count], estimate[:count]) / (count * ratio)
-            out.se[f, t] = unit * np.sqrt(ratio) / factor[0, 0]
+            record_test(contrast, starts[t], ratio * (1 + added) * correction, unit, work, out, f, t)

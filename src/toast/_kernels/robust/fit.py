@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .. import jit
+from . import inlined
 from .rows import dot, factorise, project, subtract, whiten
 from .state import Fit
 
@@ -12,7 +12,7 @@ MAX_GROSS_OUTLIERS = 8
 GROSS = 4.0**2  # a squared residual, in standard deviations of the other samples
 
 
-@jit
+@inlined
 def weigh(design: np.ndarray, values: np.ndarray, fit: Fit, with_design: bool) -> None:
     weight, rows, residual, root = fit.weight, fit.rows, fit.residual, fit.leverage
     if not with_design:
@@ -27,7 +27,7 @@ def weigh(design: np.ndarray, values: np.ndarray, fit: Fit, with_design: bool) -
             rows[j, i] = root[i] * design[j, i]
 
 
-@jit
+@inlined
 def decompose(fit: Fit) -> int:
     """Turn the weighted design in `fit.rows` into its basis. Returns its rank."""
     rank = factorise(fit.rows, len(fit.rows), fit.factor)
@@ -35,7 +35,7 @@ def decompose(fit: Fit) -> int:
     return rank
 
 
-@jit
+@inlined
 def regress(fit: Fit) -> float:
     """Turn the weighted values in `fit.residual` into residuals. Returns their sum of squares."""
     project(fit.rows, len(fit.rows), fit.residual, fit.scores)
@@ -43,12 +43,16 @@ def regress(fit: Fit) -> float:
     return dot(fit.residual, fit.residual)
 
 
-@jit
+@inlined
 def gross_outlier(fit: Fit, squares: float, df: int) -> int:
     """The sample that makes up a tenth of the sum of squares and lies far from the others, or -1."""
     residual, leverage = fit.residual, fit.leverage
-    worst, largest = -1, max(0.1, GROSS / (df - 1 + GROSS)) * squares
+    largest, found = max(0.1, GROSS / (df - 1 + GROSS)) * squares, 0
     for i in range(len(residual)):
-        if residual[i] ** 2 > largest * max(1 - leverage[i], SLACK):
-            worst, largest = i, residual[i] ** 2 / max(1 - leverage[i], SLACK)
-    return worst if df > 3 else -1
+        found += residual[i] ** 2 > largest * max(1 - leverage[i], SLACK)
+    worst = -1
+    if found and df > 3:
+        for i in range(len(residual)):
+            if residual[i] ** 2 > largest * max(1 - leverage[i], SLACK):
+                worst, largest = i, residual[i] ** 2 / max(1 - leverage[i], SLACK)
+    return worst

@@ -2,44 +2,37 @@
 
 import numpy as np
 
-from .. import jit
+from . import inner
 
 # A row that keeps less of its squared length than this, beside the rows before it, depends on them.
 DEPENDENT = 1e-11
 
 
-@jit
+@inner
 def project(rows: np.ndarray, count: int, vector: np.ndarray, out: np.ndarray) -> None:
     """out[:count] = rows[:count] @ vector"""
-    for j in range(0, count - 3, 4):
+    for j in range(0, count, 4):
+        k, m, n = min(j + 1, count - 1), min(j + 2, count - 1), min(j + 3, count - 1)
         a = b = c = d = 0.0
         for i in range(len(vector)):
             a += rows[j, i] * vector[i]
-            b += rows[j + 1, i] * vector[i]
-            c += rows[j + 2, i] * vector[i]
-            d += rows[j + 3, i] * vector[i]
-        out[j], out[j + 1], out[j + 2], out[j + 3] = a, b, c, d
-    for j in range(count - count % 4, count):
-        a = 0.0
-        for i in range(len(vector)):
-            a += rows[j, i] * vector[i]
-        out[j] = a
+            b += rows[k, i] * vector[i]
+            c += rows[m, i] * vector[i]
+            d += rows[n, i] * vector[i]
+        out[j], out[k], out[m], out[n] = a, b, c, d
 
 
-@jit
+@inner
 def subtract(rows: np.ndarray, count: int, weights: np.ndarray, vector: np.ndarray) -> None:
     """vector -= weights[:count] @ rows[:count]"""
-    for j in range(0, count - 3, 4):
-        a, b, c, d = weights[j], weights[j + 1], weights[j + 2], weights[j + 3]
+    for j in range(0, count, 4):
+        k, m, n = min(j + 1, count - 1), min(j + 2, count - 1), min(j + 3, count - 1)
+        a, b, c, d = weights[j], weights[k] * (k > j), weights[m] * (m > k), weights[n] * (n > m)
         for i in range(len(vector)):
-            vector[i] -= a * rows[j, i] + b * rows[j + 1, i] + c * rows[j + 2, i] + d * rows[j + 3, i]
-    for j in range(count - count % 4, count):
-        a = weights[j]
-        for i in range(len(vector)):
-            vector[i] -= a * rows[j, i]
+            vector[i] -= a * rows[j, i] + b * rows[k, i] + c * rows[m, i] + d * rows[n, i]
 
 
-@jit
+@inner
 def forward_solve(factor: np.ndarray, count: int, vector: np.ndarray) -> float:
     """Solve L x = vector[:count] in place. Returns the squared part of `vector` that L's dependent rows cannot give.
 
@@ -56,7 +49,7 @@ def forward_solve(factor: np.ndarray, count: int, vector: np.ndarray) -> float:
     return unreached
 
 
-@jit
+@inner
 def back_solve(factor: np.ndarray, count: int, vector: np.ndarray, out: np.ndarray) -> None:
     """Solve L' out = vector[:count]."""
     for j in range(count - 1, -1, -1):
@@ -66,7 +59,7 @@ def back_solve(factor: np.ndarray, count: int, vector: np.ndarray, out: np.ndarr
         out[j] = rest * factor[j, j]
 
 
-@jit
+@inner
 def factorise(rows: np.ndarray, count: int, factor: np.ndarray) -> int:
     """The Cholesky factor of the inner products of the first `count` rows. Returns their rank."""
     rank = 0
@@ -83,7 +76,7 @@ def factorise(rows: np.ndarray, count: int, factor: np.ndarray) -> int:
     return rank
 
 
-@jit
+@inner
 def whiten(rows: np.ndarray, count: int, factor: np.ndarray, squares: np.ndarray) -> None:
     """Replace the first `count` rows by L⁻¹ rows, and sum the squares of each column."""
     for i in range(len(squares)):
@@ -96,9 +89,17 @@ def whiten(rows: np.ndarray, count: int, factor: np.ndarray, squares: np.ndarray
             squares[i] += row[i] * row[i]
 
 
-@jit
+@inner
 def dot(a: np.ndarray, b: np.ndarray) -> float:
     total = 0.0
     for i in range(len(a)):
         total += a[i] * b[i]
     return total
+
+
+@inner
+def total(a: np.ndarray) -> float:
+    summed = 0.0
+    for i in range(len(a)):
+        summed += a[i]
+    return summed

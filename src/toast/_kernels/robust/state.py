@@ -84,21 +84,32 @@ class Work(NamedTuple):
     values: np.ndarray  # n: the feature over its root mean square, and zero where it is missing
     miss: np.ndarray  # n
     doubt: np.ndarray  # n
-    system: np.ndarray  # (C + 1) x (n + C + 2)
+    system: np.ndarray  # (C + 1) x at least n + C + 2
     traits: np.ndarray  # 6 x n
     roots: np.ndarray  # q x p
     contrast_factor: np.ndarray  # q x q
     directions: np.ndarray  # q x n
-    scratch: np.ndarray  # 3 x the largest of n, p and C
+    subject_covariance: np.ndarray  # (K + 2) x (K + 2)
+    subject_state: np.ndarray  # (K + 2) x (p + 1)
+    coef: np.ndarray  # p
+    scratch: np.ndarray  # 3 x as many
+
+
+def aligned_zeros(shape: int | tuple[int, ...]) -> np.ndarray:
+    """Zeros that start on a cache line, where vector instructions run a third faster."""
+    size = np.prod(shape)
+    memory = np.zeros(size + 8)
+    return memory[-memory.ctypes.data % 64 // 8 :][:size].reshape(shape)
 
 
 def _zeros(*shapes: int | tuple[int, ...]) -> list[np.ndarray]:
-    return [np.zeros(shape) for shape in shapes]
+    return [aligned_zeros(shape) for shape in shapes]
 
 
 def empty_work(layout: Layout, c: int, q: int) -> Work:
-    p, n = layout.design.shape
+    (p, n), k = layout.design.shape, len(layout.bounds) + 1
+    wide = (n + c + 9) // 8 * 8
     typical, fit = (Fit(*_zeros(n, (p, n), (p, p), n, n, p)) for _ in range(2))
-    errors = Errors(*_zeros(c, (len(layout.bounds) + 1, n), n, n, n, (c, n), (c, c), n, n))
-    rest = _zeros(n, n, n, (c + 1, n + c + 2), (6, n), (q, p), (q, q), (q, n), (3, max(n, p, c)))
+    errors = Errors(*_zeros(c, (k, n), n, n, n, (c, n), (c, c), n, n))
+    rest = _zeros(n, n, n, (c + 1, wide), (6, n), (q, p), (q, q), (q, n), (k, k), (k, p + 1), p, (3, wide))
     return Work(typical, fit, errors, *rest)

@@ -1,12 +1,12 @@
 """Generalised least squares for samples that share a subject.
 
-A share ρ of every variance component belongs to the subject, so two samples are alike as far as they hold the same cells.
-`subjects` holds where each subject's samples start, then the number of samples.
+A share ρ of every variance component belongs to the subject, so two samples are alike as far as they hold the
+same cells. `subjects` holds where each subject's samples start, then the number of samples.
 """
 
 import numpy as np
 
-from .. import jit
+from . import inner
 from .fit import decompose, regress
 from .rows import dot
 from .state import Fit, Prior, Work
@@ -15,7 +15,7 @@ ODDS_STEP = 0.5
 MAX_ODDS = 9.0
 
 
-@jit
+@inner
 def fit_correlated(design: np.ndarray, subjects: np.ndarray, odds: float, df: int, work: Work) -> float:
     """Fit with ρ at these log odds. Returns the restricted log likelihood, with the scale profiled out.
 
@@ -26,8 +26,8 @@ def fit_correlated(design: np.ndarray, subjects: np.ndarray, odds: float, df: in
     shares, variance, inflation = errors.shares, errors.variance, errors.inflation
     p, count = len(design), len(errors.basis)
     rho = 1 / (1 + np.exp(-odds))
-    covariance, state = np.empty((count, count)), np.empty((count, p + 1))
-    loading, gain, surprise = np.empty(count), np.empty(count), np.empty(p + 1)
+    covariance, state = work.subject_covariance, work.subject_state
+    loading, gain, surprise = work.scratch[0], work.scratch[1], work.scratch[2]
     log_determinant = 0.0
     for s in range(len(subjects) - 1):
         for c in range(count):
@@ -68,7 +68,7 @@ def fit_correlated(design: np.ndarray, subjects: np.ndarray, odds: float, df: in
     return -0.5 * (log_determinant + df * np.log(regress(fit) + 1e-300))
 
 
-@jit
+@inner
 def estimate_odds(design: np.ndarray, subjects: np.ndarray, prior: Prior, df: int, work: Work) -> tuple[float, float]:
     """The posterior mode and variance of ρ's log odds, by Newton's method on differences."""
     odds, curvature = prior.odds_mean, 0.0
@@ -85,7 +85,7 @@ def estimate_odds(design: np.ndarray, subjects: np.ndarray, prior: Prior, df: in
     return odds, 1 / curvature
 
 
-@jit
+@inner
 def subject_sandwich(subjects: np.ndarray, fit: Fit, directions: np.ndarray, count: int) -> tuple[float, float]:
     """The residual variance where `count` orthonormal `directions` lie, by subject, and its degrees of freedom."""
     rows, residual = fit.rows, fit.residual

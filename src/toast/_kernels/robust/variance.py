@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .. import jit
+from . import inlined
 from .fit import SLACK
 from .rows import back_solve, dot, factorise, forward_solve, project
 from .state import FRACTION, POSITIVE, SIGNED, Errors, Fit, Layout, Prior
@@ -11,7 +11,7 @@ OUTLYING = 3.0**2  # a squared standardised residual past which a sample loses w
 MAX_STEP = 1.5
 
 
-@jit
+@inlined
 def damp_leverage(fit: Fit, errors: Errors, rank: int, df: int) -> None:
     """Let no sample outweigh the prediction from the others by more than 2 to 1, or thrice the average odds."""
     weight, leverage, damping = fit.weight, fit.leverage, errors.damping
@@ -21,13 +21,13 @@ def damp_leverage(fit: Fit, errors: Errors, rank: int, df: int) -> None:
         damping[i] = max(1.0, odds) if weight[i] > 0 else np.inf
 
 
-@jit
+@inlined
 def room_at(level: float, unit: float, support: int) -> float:
     """How far a level, given in `unit`s, is from the ends of the range."""
     return max(level, 0.0) * (max(1 - unit * level, 0.0) if support == FRACTION else 1.0)
 
 
-@jit
+@inlined
 def spread(level: float, whole: float, doubt: float, unit: float, support: int) -> float:
     """How the variance of `whole` cells that add `level` to a sample grows with it. `doubt` keeps it off zero."""
     level = max(level, 0.0)
@@ -38,7 +38,7 @@ def spread(level: float, whole: float, doubt: float, unit: float, support: int) 
     return whole * whole
 
 
-@jit
+@inlined
 def set_basis(
     layout: Layout,
     values: np.ndarray,
@@ -98,7 +98,7 @@ def set_basis(
             basis[n_types + 1, i] = 1.0
 
 
-@jit
+@inlined
 def set_variance(covariates: np.ndarray, errors: Errors, work: np.ndarray) -> None:
     """Each sample's variance and its derivatives, at the current parameters."""
     parameters, basis, shares = errors.parameters, errors.basis, errors.shares
@@ -129,7 +129,7 @@ def set_variance(covariates: np.ndarray, errors: Errors, work: np.ndarray) -> No
             shares[n_components + m, i] = covariates[m, i] * (1 - poisson[i] / variance[i])
 
 
-@jit
+@inlined
 def start_parameters(prior: Prior, fit: Fit, scale: float, errors: Errors) -> None:
     """The prior's mean, scaled to the first fit."""
     mean, basis, weight = prior.mean, errors.basis, fit.weight
@@ -144,7 +144,7 @@ def start_parameters(prior: Prior, fit: Fit, scale: float, errors: Errors) -> No
         errors.parameters[c] = mean[c] + shift * (c < len(basis))
 
 
-@jit
+@inlined
 def predict_left_out(fit: Fit, scale: float, miss: np.ndarray, doubt: np.ndarray) -> None:
     """The squared error and the variance of each sample's prediction from the others."""
     weight, leverage, residual = fit.weight, fit.leverage, fit.residual
@@ -155,7 +155,7 @@ def predict_left_out(fit: Fit, scale: float, miss: np.ndarray, doubt: np.ndarray
         doubt[i] = scale * leverage[i] * free * per_weight if weight[i] > 0 else np.inf
 
 
-@jit
+@inlined
 def improve_parameters(
     prior: Prior, miss: np.ndarray, doubt: np.ndarray, errors: Errors, system: np.ndarray, work: np.ndarray
 ) -> None:
@@ -198,7 +198,7 @@ def improve_parameters(
         parameters[c] += step[c] * MAX_STEP / longest
 
 
-@jit
+@inlined
 def set_weights(miss: np.ndarray, doubt: np.ndarray, errors: Errors, weight: np.ndarray) -> None:
     """Inverse variances, falling with the fourth power of an outlier's distance."""
     variance, damping, inflation = errors.variance, errors.damping, errors.inflation

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .. import jit
+from . import inlined
 from .fit import SLACK
 from .rows import dot, factorise, forward_solve, project, subtract, whiten
 from .state import Errors, Fit
@@ -12,7 +12,7 @@ MODEL_DF = 20.0
 SKEW = 1.0
 
 
-@jit
+@inlined
 def describe_samples(fit: Fit, errors: Errors, traits: np.ndarray) -> None:
     """What every contrast needs of each sample. Leaves `errors.shares` in units of the parameters' uncertainty."""
     weight, leverage, residual = fit.weight, fit.leverage, fit.residual
@@ -33,7 +33,7 @@ def describe_samples(fit: Fit, errors: Errors, traits: np.ndarray) -> None:
         traits[5, i] = variance[i] * room[i]
 
 
-@jit
+@inlined
 def aim(contrast: np.ndarray, fit: Fit, roots: np.ndarray, factor: np.ndarray) -> bool:
     """The contrast's rows in the basis of the fit, and the factor of their covariance. False if not estimable."""
     count, p = contrast.shape
@@ -45,7 +45,7 @@ def aim(contrast: np.ndarray, fit: Fit, roots: np.ndarray, factor: np.ndarray) -
     return factorise(roots, count, factor) == count
 
 
-@jit
+@inlined
 def log_volume(factor: np.ndarray, count: int) -> float:
     """The log of the geometric mean variance that a factor stands for."""
     total = 0.0
@@ -54,7 +54,7 @@ def log_volume(factor: np.ndarray, count: int) -> float:
     return total / count
 
 
-@jit
+@inlined
 def locate(
     fit: Fit, roots: np.ndarray, factor: np.ndarray, count: int, directions: np.ndarray, influence: np.ndarray
 ) -> None:
@@ -65,10 +65,10 @@ def locate(
         subtract(fit.rows, len(fit.rows), roots[r], directions[r])
     whiten(directions, count, factor, influence)
     for i in range(len(influence)):
-        influence[i] /= count
+        influence[i] *= 1 / count
 
 
-@jit
+@inlined
 def weigh_evidence(
     influence: np.ndarray, count: int, traits: np.ndarray, shares: np.ndarray, work: np.ndarray
 ) -> tuple[float, float, float, float, float, float]:
@@ -90,7 +90,7 @@ def weigh_evidence(
     return work[0], max(work[1] - uncertainty * work[2], 0.0), uncertainty, work[3], 1 / concentration, count * kurtosis
 
 
-@jit
+@inlined
 def moderate(uncertainty: float, sandwich: float, sandwich_df: float, kurtosis: float) -> tuple[float, float]:
     """The factor on the model's variance, and the degrees of freedom of the test."""
     trust = sandwich_df / (sandwich_df + MODEL_DF)
