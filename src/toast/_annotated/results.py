@@ -41,14 +41,26 @@ def occupied(slot: str, name: str) -> ValueError:
 
 
 def write_result(
-    adata: AnnData, key: str, tool: str, fields: Mapping[Field, Any], record: Mapping[str, Any], *, copy: bool
+    adata: AnnData,
+    key: str,
+    tool: str,
+    fields: Mapping[Field, Any],
+    record: Mapping[str, Any],
+    *,
+    copy: bool,
+    dependents: Iterable[str] = (),
 ) -> AnnData | None:
-    """Replace the result under `key`, which `check_key` has allowed. Returns what the tool returns."""
+    """Replace the result under `key`, which `check_key` has allowed. Returns what the tool returns.
+
+    The results under `dependents` were computed from the old one, and go with it.
+    """
     record = {"tool": tool, "format_version": FORMAT_VERSION, "fields": [".".join(f) for f in fields], **record}
     record = storable(record)
     if copy:
         adata = adata.copy()
     outdated = _written(adata, key) - set(fields)
+    for derived in [name for name in dependents if _tool(adata, name)]:
+        outdated |= {("uns", derived), *_written(adata, derived)}
     for axis in ("obs", "var"):
         if not isinstance(frame := getattr(adata, axis), pd.DataFrame):
             setattr(adata, axis, table(frame))

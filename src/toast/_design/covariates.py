@@ -1,5 +1,7 @@
 """A sample table under the `design` and `shared` formulas."""
 
+import ast
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,11 +9,12 @@ import numpy as np
 import pandas as pd
 from formulaic import Formula, SimpleFormula
 from formulaic.errors import FormulaicError
-from formulaic.parser.types import Term
 
 from .._annotated import locate, shown
 from .._log import listing
 from .rank import first_dependence
+
+_QUOTED = re.compile("`([^`]*)`")
 
 
 class Covariates:
@@ -25,7 +28,9 @@ class Covariates:
     ):
         obs = obs.rename(columns=shown)
         formulas = [parse(design, obs.columns), parse(shared or "1", obs.columns)]
-        self.variables = list(dict.fromkeys(name for each in formulas for term in each for name in _variables(term)))
+        self.variables = list(
+            dict.fromkeys(name for each in formulas for term in each for name in _variables(term.factors))
+        )
         names = dict.fromkeys([*self.variables, *map(shown, required)])
         columns = {name: _cleaned(obs.iloc[:, locate(name, obs.columns, ".obs column")]) for name in names}
         table = pd.DataFrame(columns, index=obs.index)
@@ -50,12 +55,8 @@ class Covariates:
             for first, spec in enumerate(self._specs)
             for term in [term for term, columns in spec.term_indices.items() for _ in columns][first:]
         ]
-        self._factors = {
-            str(name)
-            for spec in self._specs
-            for factor in spec.factor_contrasts
-            for name in spec.factor_variables[factor]
-        }
+        categorical = [factor for spec in self._specs for factor in spec.factor_contrasts]
+        self._factors = set(_variables(categorical))
         self._check_columns()
 
     def is_factor(self, variable: str) -> bool:
@@ -80,7 +81,7 @@ class Covariates:
         raise ValueError(f"{variable!r} holds numbers, so {given!r} is no value of it. Pass a number.")
 
     def columns_of(self, variable: str) -> np.ndarray:
-        return np.array([variable in _variables(term) for term in self.terms])
+        return np.array([variable in _variables(term.factors) for term in self.terms])
 
     def row(self, at: Mapping[str, Any]) -> np.ndarray:
         """The columns for an average sample with the values `at`: other numbers at their mean, factors as they mix."""
@@ -139,16 +140,19 @@ def parse(formula: str | Sequence[str], columns: pd.Index) -> SimpleFormula:
     return parsed
 
 
-def _variables(term: Any) -> list[str]:
-    return [
-        name
-        for factor in term.factors
-        for name in ([factor.expr] if factor.eval_method.value == "lookup" else _computed_from(factor))
-    ]
-
-
-def _computed_from(factor: Any) -> list[str]:
-    return sorted(map(str, SimpleFormula([Term([factor])]).required_variables))
+def _variables(factors: Sequence[Any]) -> list[str]:
+    """The columns that a term's factors are made from. Formulaic's own list misses those inside splines."""
+    names = []
+    for factor in factors:
+        if factor.eval_method.value == "lookup":
+            names.append(factor.expr)
+        elif factor.eval_method.value == "python":
+            names += _QUOTED.findall(factor.expr)
+            nodes = list(ast.walk(ast.parse(_QUOTED.sub("()", factor.expr))))
+            functions = [node.func for node in nodes if isinstance(node, ast.Call)]
+            modules = [node.value for node in nodes if isinstance(node, ast.Attribute)]
+            names += [node.id for node in nodes if isinstance(node, ast.Name) and node not in functions + modules]
+    return names
 
 
 def _cleaned(column: pd.Series) -> pd.Series:

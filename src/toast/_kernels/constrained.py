@@ -34,9 +34,12 @@ def normal_equations(design: np.ndarray, responses: np.ndarray) -> tuple[np.ndar
     if not np.isnan(targets).any():
         return design.T @ design, targets
     seen = ~np.isnan(responses)
-    k = design.shape[1]
-    products = (design[:, :, None] * design[:, None, :]).reshape(-1, k * k)
-    return (seen @ products).reshape(-1, k, k), np.where(seen, responses, 0) @ design
+    return weighted_grams(design, seen.astype(float)), np.where(seen, responses, 0) @ design
+
+
+def weighted_grams(design: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A'WA for each row of `weights`."""
+    return np.stack([weights @ (design * column[:, None]) for column in design.T], axis=1)
 
 
 def _solve(gram: np.ndarray, targets: np.ndarray, upper: float, *, on_simplex: bool) -> np.ndarray:

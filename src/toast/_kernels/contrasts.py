@@ -97,8 +97,8 @@ def _fit_observed(y: np.ndarray, basis: np.ndarray, gram: np.ndarray, coordinate
         else:
             for a in range(p):
                 coordinates[a] += y[i] * basis[i, a]
-    cholesky(gram, 0, p)
-    substitute(gram, coordinates, 0, p)
+    cholesky(gram, np.intp(0), p)  # a literal 0 would compile it a second time
+    substitute(gram, coordinates, np.intp(0), p)
     for a in range(p - 1, -1, -1):
         for b in range(a + 1, p):
             coordinates[a] -= gram[b, a] * coordinates[b]
@@ -151,7 +151,7 @@ def _fit(
             for r in range(len(rows)):
                 for a in range(p):
                     whitened[r, a] = basis_rows[r, a]
-                substitute(gram, whitened[r], 0, p)
+                substitute(gram, whitened[r], np.intp(0), p)
             _factor_covariances(whitened, starts, factors[1])
         else:
             for i in range(n):

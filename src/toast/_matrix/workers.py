@@ -17,6 +17,8 @@ from .._settings import settings
 
 T = TypeVar("T")
 
+PATIENCE = 2  # seconds before a progress bar appears
+
 
 class _BlasLimit:
     """The limit is process-wide, so overlapping calls share it: the first sets it and the last lifts it."""
@@ -70,4 +72,4 @@ class _Bar(tqdm):
 def progress(steps: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
     """A bar that appears only once the work has proved long."""
     quiet = not logger.isEnabledFor(logging.INFO)
-    return _Bar(steps, desc=label, total=total, delay=2, mininterval=0.5, leave=False, disable=quiet)
+    return _Bar(steps, desc=label, total=total, delay=PATIENCE, mininterval=0.5, leave=False, disable=quiet)

@@ -10,12 +10,12 @@ from anndata import AnnData
 from .. import _annotated as annotated
 from .._annotated.tests import STATISTICS
 from .._design import Contrast, Covariates, Hypothesis, Mixture, hypothesis
-from .._inference.model import Model, Tests
+from .._inference import classic, negative_binomial, permutation, robust, two_step
 from .._inference.multiple import adjust_columns
 from .._log import info, listing, warn
-from .._matrix import Matrix, Scale, single_threaded_blas
+from .._matrix import Scale, single_threaded_blas
 
-METHODS = ("robust", "classic", "negative_binomial", "permutation", "cssam", "lfc", "absolute_difference")
+METHODS = ("robust", "classic", "negative_binomial", "permutation", *two_step.METHODS)
 
 
 @single_threaded_blas()
@@ -101,6 +101,8 @@ def csde(
     """
     annotated.check_choice(method, METHODS, "method")
     annotated.check_quantile(min_variance_quantile)
+    if n_permutations is not None:
+        annotated.check_count(n_permutations, "n_permutations", 1)
     annotated.check_copy(adata, copy)
     annotated.check_key(adata, key_added, [("varm", f"{key_added}_{name}") for name in (*STATISTICS, "coef")], ["csde"])
     annotated.check_unique(adata.obs_names, "sample names")
@@ -119,8 +121,21 @@ def csde(
         matrix = matrix.select(samples=covariates.kept)
     for name, reason in untested.items():
         warn(f"{name!r} is not tested: {reason}")
+    if method in two_step.METHODS:
+        second = _two_groups(covariates, question, mixture, method)
+        testable[-1] = False  # they have no joint test
     contrasts = [rows for rows, known in zip(question.contrasts.values(), testable, strict=True) if known]
-    tests = _test(method, matrix, model, contrasts, question, shares.index, min_variance_quantile, n_permutations, rng)
+    ranks = pd.factorize(shares.index, sort=True)[0]  # random draws go to samples by name, whatever their order
+    if method == "negative_binomial":
+        tests = negative_binomial.test(matrix, model, contrasts)
+    elif method == "permutation":
+        units = ranks if model.subject is None else model.subject
+        tests = permutation.test(matrix, model, contrasts, units, n_permutations or 999, np.random.default_rng(rng))
+    elif method in two_step.METHODS:
+        tests = two_step.test(matrix, model, second, method, ranks, n_permutations or 100, np.random.default_rng(rng))
+    else:
+        test = robust.test if method == "robust" else classic.test
+        tests = test(matrix, model, contrasts, min_variance_quantile=min_variance_quantile)
     padj = adjust_columns(tests.pvalue)
 
     columns = pd.Index([annotated.stored(name) for name in question.contrasts])
@@ -164,7 +179,9 @@ def csde(
     }
     calls = ", ".join(f"{name} {n}" for name, n in zip(columns[testable], (padj < 0.05).sum(axis=0), strict=True))
     info(f"    finished: features with padj < 0.05: {annotated.shown(calls)}; see toast.get.csde_df")
-    return annotated.write_result(adata, key_added, "csde", fields, record, copy=copy)
+    return annotated.write_result(
+        adata, key_added, "csde", fields, record, copy=copy, dependents=[f"{key_added}_posterior"]
+    )
 
 
 def _testable(question: Hypothesis, mixture: Mixture) -> tuple[np.ndarray, dict[str, str]]:
@@ -188,24 +205,16 @@ def _subjects(covariates: Covariates, subject: str | None, method: str) -> np.nd
     return codes
 
 
-def _test(
-    method: str,
-    matrix: Matrix,
-    model: Model,
-    contrasts: list[np.ndarray],
-    question: Hypothesis,
-    samples: pd.Index,
-    min_variance_quantile: float,
-    n_permutations: int | None,
-    rng: int | np.random.Generator,
-) -> Tests:
-    from .._inference import classic
-
-    if method == "robust":
-        from .._inference import robust
-
-        return robust.test(matrix, model, contrasts, min_variance_quantile=min_variance_quantile)
-    return classic.test(matrix, model, contrasts, min_variance_quantile=min_variance_quantile)
+def _two_groups(covariates: Covariates, question: Hypothesis, mixture: Mixture, method: str) -> np.ndarray:
+    """Which samples are in the group that is compared with the baseline."""
+    two_levels = len(covariates.names) == covariates.n_design == 2 and len(covariates.table.drop_duplicates()) == 2
+    if not two_levels or len(question.groups) != 2 or len(question.contrasts) == 1 or mixture.doubts:
+        raise ValueError(
+            f"method={method!r} compares two groups, with no covariates and every cell type present in both. "
+            "Use a design like '~ disease' and a contrast on it, or the default method."
+        )
+    indicator = covariates.values[:, 1]
+    return indicator == (indicator.max() if next(iter(question.contrasts.values())).sum() > 0 else indicator.min())
 
 
 def _as_text(values: Any) -> list[str] | None:

@@ -1,0 +1,100 @@
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from anndata.tests.helpers import assert_equal
+
+import toast
+
+CASE = ("disease", "case", "control")
+pytestmark = pytest.mark.filterwarnings("ignore:.*zarr v(2|3)")  # anndata's notice of its own change of default
+
+
+@pytest.fixture
+def adata():
+    return toast.datasets.simulate_methylation(40, 400, alpha=[2, 1, 1])
+
+
+def refine(adata, k=3, **options):
+    return toast.tl.refine(adata, k, method="classic", n_iter=1, **options)
+
+
+@pytest.mark.parametrize("kind", ["h5ad", "zarr"])
+def test_results_survive_storage(adata, tmp_path, kind):
+    named = adata.obsm["true_proportions"].set_axis(["T/NK", "B cells", 3], axis=1)
+    refine(adata, init=(10, 200))
+    toast.tl.refine(adata, 3, key_added="default")
+    toast.tl.rank_markers(adata, proportions=named)
+    toast.tl.csde(adata, "~ disease", CASE, proportions=named, shared=["sex"])
+    toast.tl.csde_posterior(adata)
+    toast.tl.csde(
+        adata, "~ disease", between=("T/NK", "3"), at={"disease": "case"}, proportions=named, key_added="pair"
+    )
+    toast.tl.csde(adata, "~ age", {"C1:age": 1}, key_added="weights")
+    getattr(adata, f"write_{kind}")(tmp_path / f"study.{kind}")
+    stored = getattr(ad, f"read_{kind}")(tmp_path / f"study.{kind}")
+
+    assert_equal(stored.uns, adata.uns)
+    for key in ("csde", "pair", "weights"):
+        pd.testing.assert_frame_equal(toast.get.csde_df(stored, key=key), toast.get.csde_df(adata, key=key))
+    assert set(toast.get.csde_df(stored, "T/NK")["cell_type"]) == {"T/NK"}
+    refine(stored, 2)
+    assert stored.obsm["proportions"].shape[1] == 2
+
+
+def test_own_results_are_replaced_after_subsetting_and_renaming(adata):
+    refine(adata)
+    subset = adata[30:5:-1].copy()
+    subset.obsm["proportions"].columns = ["a", "b", "c"]
+    refine(subset, 2)
+    assert list(subset.varm["proportions_profiles"]) == ["C1", "C2"]
+
+
+def test_the_users_data_is_never_replaced(adata):
+    refine(adata)
+    adata.obsm["proportions"] = adata.obsm["true_proportions"]
+    adata.var["mine_marker"] = "x"
+    adata.varm["csde_pvalue"] = np.zeros((adata.n_vars, 1))
+    adata.uns["markers"] = {"B": ["CD19"]}
+    calls = [
+        lambda: refine(adata),
+        lambda: refine(adata, key_added="mine"),
+        lambda: toast.tl.csde(adata, "~ disease", CASE),
+        lambda: toast.tl.rank_markers(adata),
+    ]
+    for call in calls:
+        with pytest.raises(ValueError, match="key_added"):
+            call()
+
+
+def test_tests_keep_their_proportions_and_take_their_posterior_along(adata):
+    refine(adata)
+    used = adata.obsm["proportions"].copy()
+    toast.tl.csde(adata, "~ disease", CASE)
+    refine(adata, 2)
+    toast.tl.csde_posterior(adata)
+    pd.testing.assert_frame_equal(adata.uns["csde"]["proportions"], used)
+    assert list(adata.varm["csde_posterior"]) == list(used)
+    toast.tl.csde(adata, "~ disease", CASE)
+    assert "csde_posterior" not in {*adata.varm, *adata.uns}
+
+
+def test_copy_leaves_the_original(adata):
+    before = repr(adata)
+    assert "proportions" in refine(adata, copy=True).obsm
+    assert repr(adata) == before
+
+
+def test_a_view_gets_the_result_and_its_parent_does_not(adata):
+    before, view = repr(adata), adata[:30]
+    with pytest.warns(ad.ImplicitModificationWarning):
+        refine(view)
+    assert view.uns["proportions"]["iterations"].shape == (2, 30, 3)
+    assert repr(adata) == before
+
+
+def test_a_newer_format_is_refused(adata):
+    toast.tl.csde(adata, "~ disease", CASE, proportions="true_proportions", method="classic")
+    adata.uns["csde"]["format_version"] += 1
+    with pytest.raises(ValueError, match="newer release"):
+        toast.get.csde_df(adata)
