@@ -1,8 +1,9 @@
+from collections.abc import Mapping
+
 import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from anndata.tests.helpers import assert_equal
 
 import toast
 
@@ -13,6 +14,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*zarr v(2|3)")  # anndata's not
 @pytest.fixture
 def adata():
     return toast.datasets.simulate_methylation(40, 400, alpha=[2, 1, 1])
+
+
+def plain(value):
+    if isinstance(value, Mapping):
+        return {name: plain(each) for name, each in value.items()}
+    return value.to_dict() if isinstance(value, pd.DataFrame) else np.asarray(value).tolist()
 
 
 def refine(adata, k=3, **options):
@@ -34,7 +41,7 @@ def test_results_survive_storage(adata, tmp_path, kind):
     getattr(adata, f"write_{kind}")(tmp_path / f"study.{kind}")
     stored = getattr(ad, f"read_{kind}")(tmp_path / f"study.{kind}")
 
-    assert_equal(stored.uns, adata.uns)
+    np.testing.assert_equal(plain(stored.uns), plain(adata.uns))
     for key in ("csde", "pair", "weights"):
         pd.testing.assert_frame_equal(toast.get.csde_df(stored, key=key), toast.get.csde_df(adata, key=key))
     assert set(toast.get.csde_df(stored, "T/NK")["cell_type"]) == {"T/NK"}

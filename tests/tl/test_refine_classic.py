@@ -216,4 +216,4 @@ def test_rank_markers_matches_statsmodels(adata):
     toast.tl.rank_markers(adata, proportions="true_proportions", min_variance_quantile=0)
     expected = sm.OLS(adata.X[:, 7].astype(float), adata.obsm["true_proportions"]).fit().t_test([-0.5, 1, -0.5])
     found = [adata.varm[f"markers_{name}"]["type2"].iloc[7] for name in ("effect", "score", "pvalue")]
-    assert found == pytest.approx([expected.effect.item(), expected.tvalue.item(), expected.pvalue])
+    assert found == pytest.approx([expected.effect.item(), expected.tvalue.item(), expected.pvalue.item()])
