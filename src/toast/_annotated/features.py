@@ -1,5 +1,6 @@
 """Features of the data and of a reference or marker list, matched by name."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -43,10 +44,13 @@ class Replicates:
 
 def match_features(ours: pd.Index, theirs: pd.Index) -> tuple[Replicates, Replicates]:
     """The shared features, in the order of `theirs`, as each side holds them."""
-    theirs = theirs.astype(str)
-    if theirs.is_unique and (found := ours.get_indexer(theirs)).min(initial=0) >= 0:
-        each = np.arange(len(theirs))
-        return Replicates(found, each), Replicates(each, each)
+    if not pd.api.types.is_string_dtype(theirs):
+        theirs = theirs.astype(str)
+    if theirs.is_unique:
+        found = ours.get_indexer(theirs)
+        if (found >= 0).all() or not (_has_suffixes(ours) or _has_suffixes(theirs)):
+            rows = np.flatnonzero(found >= 0)
+            return Replicates(found[rows], np.arange(len(rows))), Replicates(rows, np.arange(len(rows)))
     their_codes, names = pd.factorize(_plain(theirs))
     our_codes = names.get_indexer(_plain(ours))
     shared = np.unique(our_codes[our_codes >= 0])
@@ -86,8 +90,16 @@ def read_markers(markers: Markers, features: pd.Index) -> tuple[dict[str, np.nda
     return {name: ours.positions[claims[ours.feature, k]] for k, name in enumerate(cell_types)}, len(listed)
 
 
+def warn_of_direction(scale: str, n_cell_types: int) -> None:
+    if scale == "beta" and n_cell_types == 2:
+        warn("With two cell types, markers are read as methylated in their own; list unmethylated ones under the other")
+
+
+def _has_suffixes(names: pd.Index) -> bool:
+    text = " ".join(map(str, names.tolist()))
+    return bool(re.search(r"_[TB][CON][12]\d", text) or re.search(r"ENS[A-Z]+\d+\.", text))
+
+
 def _plain(names: pd.Index) -> pd.Index:
     """Without the design suffix of EPIC v2 probes or the version of Ensembl IDs."""
-    if not names.str.contains(r"_[TB][CON][12]\d+$|^ENS.*\.\d+$").any():
-        return names
     return names.str.replace(_EPIC_V2, r"\1", regex=True).str.replace(_ENSEMBL, r"\1", regex=True)

@@ -55,6 +55,13 @@ def read_groups(adata: AnnData, column: str) -> pd.Categorical:
     return found
 
 
+def layer_of(reference: pd.DataFrame | AnnData, named: str | None, data_layer: str | None) -> str | None:
+    """Purified samples cut from the same study have their values in the same layer."""
+    if named is None and isinstance(reference, AnnData) and data_layer in reference.layers:
+        return data_layer
+    return named
+
+
 def read_reference(
     reference: pd.DataFrame | AnnData, groupby: str | None, layer: str | None, scale: str, data: DataScale | None = None
 ) -> Profiles:
@@ -66,16 +73,19 @@ def read_reference(
     if isinstance(reference, AnnData):
         if groupby is None:
             raise ValueError("Name the .obs column of the reference that holds its cell types, with `groupby=`.")
-        labels, features = read_groups(reference, groupby), reference.var_names
+        labels = read_groups(reference, groupby)
+        codes, names, features = labels.codes.astype(int), list(labels.categories), reference.var_names
         values, log1p_base = read_values(reference, layer)
     elif isinstance(reference, pd.DataFrame):
         if groupby is not None:
             raise ValueError("`groupby` is for an AnnData reference. A table has its cell types in columns.")
-        labels, features, values, log1p_base = *_unpack(reference), None
+        names = list(dict.fromkeys(reference.columns.tolist()))  # columns of one name are replicates
+        codes, features = np.array([names.index(name) for name in reference.columns.tolist()]), reference.index
+        values, log1p_base = _numbers(reference).T, None
     else:
         raise ValueError("Pass the reference as a DataFrame of features x cell types, or an AnnData with `groupby`.")
-    cell_types = [shown(name) for name in labels.categories]
-    check_unique(pd.Index(cell_types), "cell types of the reference")
+    cell_types = [shown(name) for name in names]
+    check_unique(pd.Index(cell_types, object), "cell types of the reference")
 
     survey = groups.survey(values)
     if scale == "auto" and data is not None and np.isfinite([survey.low, survey.high]).all():
@@ -87,13 +97,13 @@ def read_reference(
         raise ValueError(f"In the reference: {error}{hint}") from None
 
     # Single counts vary mostly by sampling, which says nothing that their mean does not.
-    replicated = scale != "counts" and len(labels) > len(cell_types)
-    total = groups.group_sums(values, labels.codes.astype(int), scale, log1p_base or np.e, squares=replicated)
+    replicated = scale != "counts" and len(codes) > len(cell_types)
+    total = groups.group_sums(values, codes, scale, log1p_base or np.e, squares=replicated)
     complete = (total.counts > 0).all(axis=0)
     sums, counts = total.sums[:, complete].T, total.counts[:, complete].T
     if (empty := ~(sums.any(axis=0) if complete.any() else total.sums.any(axis=1))).any():
-        names = listing(np.array(cell_types)[empty])
-        raise ValueError(f"The reference has only zeros or missing values for {names}. Leave those cell types out.")
+        blank = listing(np.array(cell_types)[empty])
+        raise ValueError(f"The reference has only zeros or missing values for {blank}. Leave those cell types out.")
     if not complete.any():
         raise ValueError("No feature of the reference has a value in every cell type. Leave out the sparsest types.")
     means = sums / counts
@@ -102,11 +112,12 @@ def read_reference(
     if data is not None:
         _check_same_kind(means, scale, data)
     is_beta = _is_beta(scale if data is None else data.stored)
+    features = features if complete.all() else features[complete]
     if total.squares is None:
-        return Profiles(features[complete], cell_types, means, None, None, is_beta)
+        return Profiles(features, cell_types, means, None, None, is_beta)
     squares = total.squares[:, complete].T - sums * means
     squares[squares < 1e-12 * sums * means] = 0
-    return Profiles(features[complete], cell_types, means, squares, counts - 1.0, is_beta)
+    return Profiles(features, cell_types, means, squares, counts - 1.0, is_beta)
 
 
 def shared_features(features: pd.Index, profiles: Profiles) -> tuple[Replicates, Replicates]:
@@ -125,17 +136,16 @@ def shared_features(features: pd.Index, profiles: Profiles) -> tuple[Replicates,
     return ours, theirs
 
 
-def _unpack(reference: pd.DataFrame) -> tuple[pd.Categorical, pd.Index, np.ndarray]:
-    """Columns that have one name are replicates."""
-    if text := [name for name, kind in reference.dtypes.items() if not pd.api.types.is_numeric_dtype(kind)]:
+def _numbers(reference: pd.DataFrame) -> np.ndarray:
+    if not all(numeric := [pd.api.types.is_numeric_dtype(kind) for kind in reference.dtypes.tolist()]):
+        text = reference.columns[~np.array(numeric)]
         raise ValueError(
             f"These columns of the reference are not numbers: {listing(text)}. Drop them, or make the feature names "
             "the index."
         )
     if reference.empty:
         raise ValueError("The reference is empty. It needs features in rows and cell types in columns.")
-    labels = pd.Categorical.from_codes(*pd.factorize(reference.columns))
-    return labels, reference.index, reference.to_numpy(float, na_value=np.nan).T
+    return reference.to_numpy(float, na_value=np.nan)
 
 
 def _likely_scale(survey: Survey, data: DataScale, has_samples: bool, log1p_hint: bool) -> str:

@@ -60,4 +60,5 @@ def without_composition(matrix: Matrix, proportions: np.ndarray, kept: np.ndarra
             features = np.arange(start, min(start + step, matrix.n_features))
             matrix.select(features=features).map(subtract)[0].tofile(file)
         file.flush()
-        return np.memmap(file, dtype, "r+", shape=(matrix.n_features, matrix.n_samples)).T
+        mapped = np.memmap(file, dtype, "r+", shape=(matrix.n_features, matrix.n_samples))
+        return np.asarray(mapped).T  # anndata cannot write the subclass

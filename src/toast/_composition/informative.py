@@ -38,11 +38,14 @@ class Reference:
         n_all, k = self.profiles.shape
         if n_features >= n_all:
             return np.arange(n_all)
-        turn = np.full(n_all, n_all)
+        turn, widest = np.full(n_all, n_all), np.zeros(n_all)
         for first, second in permutations(range(k), 2):
-            best = largest(self._separation(first, second), n_features)
+            separation = self._separation(first, second)
+            best = largest(separation, n_features)
+            widest[best] = np.maximum(widest[best], separation[best])
             turn[best] = np.minimum(turn[best], np.arange(n_features))
-        return np.sort(np.argsort(turn, kind="stable")[:n_features])
+        ranked = np.flatnonzero(turn < n_all)
+        return np.sort(ranked[np.lexsort((-widest[ranked], turn[ranked]))[:n_features]])
 
     def markers(self, n_markers: int) -> list[np.ndarray]:
         """For each cell type, the features that stand furthest from the nearest other type, best first."""

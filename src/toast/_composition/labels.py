@@ -8,15 +8,19 @@ from .informative import Reference, typical_level
 from .solvers import filled
 
 FEATURES_PER_COMPONENT = 50
+ENOUGH_PER_COMPONENT = 20
 MARKER_QUANTILE = 0.75  # published lists hold markers that do not work in every study
 
 
-def by_profiles(components: np.ndarray, reference: np.ndarray, is_beta: bool) -> np.ndarray:
-    """Compares how each profile departs from the average component, where the components differ most.
+def by_profiles(components: np.ndarray, reference: np.ndarray, selected: np.ndarray, is_beta: bool) -> np.ndarray:
+    """Compares how each profile departs from the average component, on the `selected` features if enough are shared.
 
     Whole profiles would not do: any two cell types correlate highly.
     """
-    features = Reference.of(components, is_beta).informative(FEATURES_PER_COMPONENT * components.shape[1])
+    k = components.shape[1]
+    features = np.flatnonzero(selected)
+    if len(features) < ENOUGH_PER_COMPONENT * k:
+        features = Reference.of(components, is_beta).informative(FEATURES_PER_COMPONENT * k)
     if not is_beta:
         components, reference = np.maximum(components, 0), np.maximum(reference, 0)
         reference = reference * components.sum(axis=0).mean() / reference.sum(axis=0).mean()

@@ -34,12 +34,15 @@ def survey(values: Any) -> Survey:
 def group_sums(values: Any, groups: np.ndarray, scale: str, log_base: float, *, squares: bool = False) -> GroupSums:
     """`groups` holds a code for each row, or -1 for a row that is in none."""
     kept = np.flatnonzero(groups >= 0)
-    members = sparse.csc_array((np.ones(len(kept)), (groups[kept], kept)), (groups.max() + 1, len(groups)))
+    starts = np.append(0, np.cumsum(groups >= 0))
+    members = sparse.csc_array((np.ones(len(kept)), groups[kept], starts), (groups.max() + 1, len(groups)))
     shape = (members.shape[0], values.shape[1])
     counts = np.bincount(groups[kept]).astype(np.int32)[:, None].repeat(shape[1], axis=1)
     total = GroupSums(np.zeros(shape), np.zeros(shape) if squares else None, counts, np.zeros(len(groups)))
     for rows, columns, tile in _tiles(values):
-        member, tile = members[:, rows].tocsr(), _linear(tile, scale, log_base)
+        tile = _linear(tile, scale, log_base)
+        member = members if tile.shape[0] == len(groups) else members[:, rows]
+        member = member.tocsr() if sparse.issparse(tile) else member
         entries = tile.data if sparse.issparse(tile) else tile
         if (missing := np.isnan(entries)).any():
             total.counts[:, columns] -= sources.dense(member @ (tile != tile)).astype(np.int32)

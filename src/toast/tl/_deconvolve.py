@@ -16,9 +16,9 @@ from .._annotated import (
     stored,
     write_composition,
 )
-from .._annotated.features import Markers, read_markers
+from .._annotated.features import Markers, read_markers, warn_of_direction
 from .._annotated.priors import PriorLike, read_prior
-from .._annotated.reference import DataScale, read_reference, shared_features
+from .._annotated.reference import DataScale, layer_of, read_reference, shared_features
 from .._composition import marker_based, reference_based
 from .._composition.cell_profiles import fit_profiles
 from .._log import info, listing, warn
@@ -128,8 +128,7 @@ def deconvolve(
     if markers is not None:
         estimate = _from_markers(matrix, features, adata.obs_names, markers, prior)
     else:
-        if reference_layer is None and isinstance(reference, AnnData) and layer in reference.layers:
-            reference_layer = layer
+        reference_layer = layer_of(reference, reference_layer, layer)
         estimate = _from_reference(
             matrix, features, adata.obs_names, reference, groupby, reference_layer, reference_scale, method, n_features
         )
@@ -233,6 +232,7 @@ def _from_markers(
         f"Deconvolving {matrix.n_samples:,} samples into {len(found)} cell types with {usable.sum():,} of "
         f"{n_offered:,} markers, {'without' if prior is None else 'with'} a prior"
     )
+    warn_of_direction(matrix.scale, len(found))
     proportions, fit = marker_based.from_markers(
         blocks, matrix.scale == "beta", None if expected is None else marker_based.Prior(*expected.to_numpy().T)
     )

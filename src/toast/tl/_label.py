@@ -10,9 +10,9 @@ from anndata import AnnData
 
 from .._annotated import check_copy, read_matrix, read_proportions, read_result, shown, stored, table
 from .._annotated.composition import TOOLS
-from .._annotated.features import Markers, read_markers
+from .._annotated.features import Markers, read_markers, warn_of_direction
 from .._annotated.priors import read_known
-from .._annotated.reference import DataScale, read_reference, shared_features
+from .._annotated.reference import DataScale, layer_of, read_reference, shared_features
 from .._annotated.renaming import rename_cell_types
 from .._composition import labels
 from .._log import info, listing, warn
@@ -74,21 +74,18 @@ def label(
     if not -1 <= min_score <= 1:
         raise ValueError(f"min_score is a correlation, between -1 and 1, not {min_score!r}.")
     check_copy(adata, copy)
-    params = read_result(adata, key, TOOLS)["params"]
-    proportions = read_proportions(adata, key)
+    record = read_result(adata, key, TOOLS)
+    params, proportions = record["params"], read_proportions(adata, key)
+    if not proportions.columns.equals(table(adata.varm[f"{key}_profiles"]).columns):
+        raise ValueError(
+            f"The columns of .obsm[{key!r}] were changed after the estimate. Restore them, or run it again."
+        )
     if markers is not None:
         cell_types, scores, chance = _by_markers(adata, params, proportions.to_numpy(), markers)
     elif known is not None:
         cell_types, scores, chance = _by_measurements(proportions.to_numpy(), read_known(adata, known))
     else:
-        profiles = table(adata.varm[f"{key}_profiles"])
-        if not profiles.columns.equals(proportions.columns):
-            raise ValueError(f"The columns of .obsm[{key!r}] were changed after the estimate. Run it again.")
-        if reference_layer is None and isinstance(reference, AnnData) and params.get("layer") in reference.layers:
-            reference_layer = params.get("layer")
-        cell_types, scores, chance = _by_profiles(
-            profiles, params, reference, groupby, reference_layer, reference_scale
-        )
+        cell_types, scores, chance = _by_profiles(adata, key, reference, groupby, reference_layer, reference_scale)
 
     match = labels.assign(scores, np.maximum(min_score, chance))
     named = match >= 0
@@ -106,8 +103,8 @@ def label(
     )
     if copy:
         adata = adata.copy()
-    record = {"labels": summary, "label_scores": pd.DataFrame(scores, names, list(candidates))}
-    rename_cell_types(adata, key, dict(zip(proportions.columns, names, strict=True)), record)
+    notes = {"labels": summary, "label_scores": pd.DataFrame(scores, names, list(candidates))}
+    rename_cell_types(adata, key, dict(zip(proportions.columns, names, strict=True)), notes)
     if named.any():
         pairs = (f"{shown(r.previous)} is {shown(r.match)} ({r.score:.2f})" for r in summary[named].itertuples())
         info(f"Named the components: {', '.join(pairs)}")
@@ -117,18 +114,17 @@ def label(
 
 
 def _by_profiles(
-    profiles: pd.DataFrame,
-    params: Mapping[str, Any],
-    source: pd.DataFrame | AnnData,
-    groupby: str | None,
-    layer: str | None,
-    scale: str,
+    adata: AnnData, key: str, source: pd.DataFrame | AnnData, groupby: str | None, layer: str | None, scale: str
 ) -> Scores:
-    profiles = profiles.dropna()
-    found = read_reference(source, groupby, layer, scale, DataScale.of(params["scale"], profiles.to_numpy))
-    ours, theirs = shared_features(profiles.index, found)
-    components = ours.average(profiles.to_numpy()[ours.positions])
-    return found.cell_types, labels.by_profiles(components, found.reference(theirs).profiles, found.is_beta), -1.0
+    params, profiles = adata.uns[key]["params"], table(adata.varm[f"{key}_profiles"])
+    complete = profiles.notna().all(axis=1).to_numpy()
+    values, selected = profiles.to_numpy()[complete], np.asarray(adata.var[f"{key}_selected"], float)[complete, None]
+    data = DataScale.of(params["scale"], lambda: values)
+    found = read_reference(source, groupby, layer_of(source, layer, params.get("layer")), scale, data)
+    ours, theirs = shared_features(adata.var_names[complete], found)
+    components, selected = (ours.average(each[ours.positions]) for each in (values, selected))
+    scores = labels.by_profiles(components, found.reference(theirs).profiles, selected[:, 0] > 0, found.is_beta)
+    return found.cell_types, scores, -1.0
 
 
 def _by_markers(adata: AnnData, params: Mapping[str, Any], proportions: np.ndarray, markers: Markers) -> Scores:
@@ -138,6 +134,7 @@ def _by_markers(adata: AnnData, params: Mapping[str, Any], proportions: np.ndarr
     matrix = read_matrix(adata, params.get("layer"), None, params["scale"])
     values = matrix.take(np.concatenate(list(found.values())))
     blocks = np.split(values, np.cumsum([len(positions) for positions in found.values()])[:-1])
+    warn_of_direction(matrix.scale, proportions.shape[1])
     scores = labels.by_markers(proportions, blocks, matrix.scale == "beta")
     return list(found), scores, labels.chance_correlation(max(adata.n_obs, 3))
 
