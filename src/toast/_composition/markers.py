@@ -26,11 +26,13 @@ def marked_type(statistics: np.ndarray) -> np.ndarray:
 
 def largest(scores: np.ndarray, n: int) -> np.ndarray:
     """The positions of the `n` largest scores, largest first. NaN counts as smallest."""
-    candidates = np.arange(len(scores)) if len(scores) < 64 * n else _above_sample(scores, n)
+    candidates = np.arange(len(scores)) if len(scores) < 8 * n else _reaching(scores, scores[::8], n)
+    if len(candidates) > 2 * n:
+        candidates = candidates[_reaching(scores[candidates], scores[candidates], n)]
     return candidates[np.argsort(-scores[candidates], kind="stable")[:n]]
 
 
-def _above_sample(scores: np.ndarray, n: int) -> np.ndarray:
-    """The n-th largest of some scores is a lower bound for that of all, and much cheaper."""
-    cutoff = -np.partition(-scores[::8], n - 1)[n - 1]
+def _reaching(scores: np.ndarray, some: np.ndarray, n: int) -> np.ndarray:
+    """Where `scores` reach the n-th largest of `some` of them: a lower bound for that of all, and cheaper."""
+    cutoff = -np.partition(-some, n - 1)[n - 1]
     return np.arange(len(scores)) if np.isnan(cutoff) else np.flatnonzero(scores >= cutoff)

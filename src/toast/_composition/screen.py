@@ -1,10 +1,9 @@
 """The regression of every feature on the proportions, at the cost of one float32 product."""
 
-from functools import partial
-
 import numpy as np
 
 from .._kernels.contrasts import LeastSquares, variance_floor
+from .._kernels.products import project
 from .._matrix import Matrix
 from .markers import largest
 
@@ -21,7 +20,7 @@ class Screen:
 
     def __call__(self, model: LeastSquares, n: int, quantile: float) -> tuple[float, float, np.ndarray]:
         """The whole matrix's RMSE, the variance floor, and features that include each type's `n` best."""
-        score = partial(_score, model, *_projections(model))
+        score = _Score(model)
         rss, variance, *mean_squares = self.centred.map(score, self.means, self.squares, label="scoring features")
         floor = variance_floor(variance, quantile)
         precision = 1 / np.maximum(variance, max(floor, 1e-30))
@@ -30,7 +29,7 @@ class Screen:
 
 
 def _centre(block: np.ndarray) -> tuple[np.ndarray, ...]:
-    means, seen = block.mean(axis=1), np.full(len(block), block.shape[1])
+    means, seen = block @ np.full(block.shape[1], 1 / block.shape[1]), np.full(len(block), block.shape[1])
     if (gapped := np.isnan(means)).any():
         seen[gapped] = (~np.isnan(block[gapped])).sum(axis=1)
         means[gapped] = np.nansum(block[gapped], axis=1) / np.maximum(seen[gapped], 1)
@@ -38,38 +37,36 @@ def _centre(block: np.ndarray) -> tuple[np.ndarray, ...]:
     return block.astype(np.float32), means, np.vecdot(block, block).astype(np.float32), seen
 
 
-def _projections(model: LeastSquares) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """Proportions need not sum to 1, so the constant that centring removed has a fit and a residual of its own."""
-    constant = model.basis.sum(axis=0)
-    leftover = 1 - model.basis @ constant
-    directions = np.column_stack([model.basis, leftover]).astype(np.float32)
-    to_coef = np.column_stack([model.to_coef, model.to_coef @ constant])
-    to_statistic = model.rows / np.linalg.norm(model.rows @ model.to_coef, axis=1, keepdims=True)
-    return directions, to_coef, to_statistic, float(leftover @ leftover)
+class _Score:
+    """Residual sums and contrasts of a centred block, from its product with K directions.
 
+    Proportions need not sum to 1, so the mean that centring removed has a fit and a residual of its own. The basis is
+    turned until its first direction is that fit. The mean then enters through small terms only, and nothing cancels.
+    """
 
-def _score(
-    model: LeastSquares,
-    directions: np.ndarray,
-    to_coef: np.ndarray,
-    to_statistic: np.ndarray,
-    leftover_squares: float,
-    centred: np.ndarray,
-    means: np.ndarray,
-    squares: np.ndarray,
-) -> tuple[np.ndarray, ...]:
-    n, k = model.basis.shape
-    product = np.ascontiguousarray((centred @ directions).T)
-    level = means.astype(np.float32)
-    rss = squares - np.einsum("kf,kf->f", product[:k], product[:k])
-    rss += level * (2 * product[k] + level * leftover_squares)
-    variance = rss / (n - k)
-    product[k] = level
-    if model.bound_negative:
-        mean_squares = np.square(to_statistic @ np.maximum(to_coef @ product, 0), dtype=np.float32)
-    else:
-        mean_squares = np.square((to_statistic @ to_coef).astype(np.float32) @ product)
-    if len(doubtful := np.flatnonzero(~(rss > _LOST_DIGITS * squares))):  # features with gaps too, as theirs is NaN
-        fit = model(centred[doubtful] + means[doubtful, None])
-        rss[doubtful], variance[doubtful], mean_squares[:, doubtful] = fit.rss, fit.variance, fit.mean_square.T
-    return rss, variance, *mean_squares
+    def __init__(self, model: LeastSquares):
+        self.model = model
+        constant = model.basis.sum(axis=0)
+        turn = np.linalg.qr(constant[:, None], "complete")[0]
+        self.length = float(constant @ turn[:, 0])
+        self.leftover = float(np.sum((1 - model.basis @ constant) ** 2))
+        directions = model.basis @ turn
+        self.directions = (directions - directions.mean(axis=0)).T
+        self.to_coef = model.to_coef @ turn
+        self.to_statistic = model.rows / np.linalg.norm(model.rows @ model.to_coef, axis=1, keepdims=True)
+
+    def __call__(self, centred: np.ndarray, means: np.ndarray, squares: np.ndarray) -> tuple[np.ndarray, ...]:
+        n, k = self.model.basis.shape
+        product, level = project(centred, self.directions), means.astype(np.float32)
+        rss = squares - np.einsum("kf,kf->f", product, product)
+        rss += level * (level * self.leftover - 2 * self.length * product[0])
+        variance = rss / (n - k)
+        product[0] += self.length * level
+        if self.model.bound_negative:
+            mean_squares = np.square(self.to_statistic @ np.maximum(self.to_coef @ product, 0), dtype=np.float32)
+        else:
+            mean_squares = np.square((self.to_statistic @ self.to_coef).astype(np.float32) @ product)
+        if len(doubtful := np.flatnonzero(~(rss > _LOST_DIGITS * squares))):  # also those with gaps, whose rss is NaN
+            fit = self.model(centred[doubtful] + means[doubtful, None])
+            rss[doubtful], variance[doubtful], mean_squares[:, doubtful] = fit.rss, fit.variance, fit.mean_square.T
+        return rss, variance, *mean_squares

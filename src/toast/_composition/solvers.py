@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.linalg.lapack import dsyev
 
 from .._kernels.constrained import normal_equations, solve_box, solve_subsimplex
 
@@ -73,7 +74,7 @@ def revived(proportions: np.ndarray, block: np.ndarray) -> np.ndarray:
     """Give each component that vanished, or became a mix of others, the sample that the rest fit worst."""
     used: list[int] = []
     while len(used) < proportions.shape[1]:
-        sizes, directions = np.linalg.eigh(proportions.T @ proportions)
+        sizes, directions, _ = dsyev(proportions.T @ proportions)  # NumPy's wrapper would cost more than the solver
         if sizes[0] > 1e-10 * sizes[-1]:
             break
         values = filled(block).T

@@ -45,13 +45,9 @@ def weighted_grams(design: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def _solve(gram: np.ndarray, targets: np.ndarray, upper: float, *, on_simplex: bool) -> np.ndarray:
     k = targets.shape[1]
     grams = np.array(gram, float, order="C").reshape(-1, k, k)
-    # A trace of ridge gives collinear or empty columns a solution, and moves no other.
-    diagonal = np.einsum("ijj->ij", grams)
-    diagonal += 1e-13 * diagonal + 1e-30 * diagonal.max(axis=1, keepdims=True, initial=0) + 1e-300
     solution = np.empty(targets.shape)
-    targets = np.require(targets, float, ["C", "W"])
-    scratch = np.empty((k + 3, k))
-    _active_set(grams, targets, float(upper), on_simplex, solution, scratch, np.empty((2, k), np.int64))
+    scratch = np.empty((2, k, k)), np.empty((3, k)), np.empty((2, k), np.int64)
+    _active_set(grams, np.array(targets, float, order="C"), float(upper), on_simplex, solution, *scratch)
     return solution
 
 
@@ -62,16 +58,19 @@ def _active_set(
     upper: float,
     on_simplex: bool,
     solution: np.ndarray,
-    scratch: np.ndarray,
+    factors: np.ndarray,
+    vectors: np.ndarray,
     integers: np.ndarray,
 ) -> None:
     """The primal active-set method: exact, in a few steps, each on the Cholesky factor of the free variables."""
     k = targets.shape[1]
-    factor, goal, ones, x = scratch[:k], scratch[k], scratch[k + 1], scratch[k + 2]
+    goal, ones, x = vectors[0], vectors[1], vectors[2]
     state, free = integers[0], integers[1]
     for row in range(len(targets)):
         g = row if len(grams) > 1 else 0
         for j in range(k):
+            if g == row:  # a trace of ridge gives collinear or empty columns a solution, and moves no other
+                grams[g, j, j] += 1e-13 * grams[g, j, j] + 1e-100
             x[j] = 1 / k if on_simplex else 0.0
             state[j] = _FREE
         for step in range(20 * k):
@@ -80,24 +79,27 @@ def _active_set(
                 if state[j] == _FREE:
                     free[n] = j
                     n += 1
-            for a in range(n):  # factorise, with the diagonal inverted, and substitute forwards
-                i = free[a]
-                rest, one = targets[row, i], 1.0
-                for j in range(k):
+            own = min(step, 1)  # the first step frees every variable, so rows with one design share its factor
+            if own or g == row:
+                for a in range(n):  # with the diagonal inverted
+                    pivot = grams[g, free[a], free[a]]
+                    least = 1e-14 * pivot
+                    for b in range(a):
+                        value = grams[g, free[a], free[b]]
+                        for c in range(b):
+                            value -= factors[own, a, c] * factors[own, b, c]
+                        factors[own, a, b] = value * factors[own, b, b]
+                        pivot -= factors[own, a, b] ** 2
+                    factors[own, a, a] = 1 / np.sqrt(max(pivot, least))
+            for a in range(n):
+                rest, one = targets[row, free[a]], 1.0
+                for j in range(k if own else 0):
                     if state[j] == _AT_UPPER:
-                        rest -= grams[g, i, j] * upper
-                pivot = grams[g, i, i]
+                        rest -= grams[g, free[a], j] * upper
                 for b in range(a):
-                    value = grams[g, i, free[b]]
-                    for c in range(b):
-                        value -= factor[a, c] * factor[b, c]
-                    value *= factor[b, b]
-                    factor[a, b] = value
-                    pivot -= value * value
-                    rest -= value * goal[b]
-                    one -= value * ones[b]
-                factor[a, a] = 1 / np.sqrt(max(pivot, 1e-14 * grams[g, i, i]))
-                goal[a], ones[a] = rest * factor[a, a], one * factor[a, a]
+                    rest -= factors[own, a, b] * goal[b]
+                    one -= factors[own, a, b] * ones[b]
+                goal[a], ones[a] = rest * factors[own, a, a], one * factors[own, a, a]
             multiplier = 0.0
             if on_simplex:
                 excess, norm = -1.0, 0.0
@@ -108,8 +110,8 @@ def _active_set(
             for a in range(n - 1, -1, -1):
                 value = goal[a] - multiplier * ones[a]
                 for b in range(a + 1, n):
-                    value -= factor[b, a] * goal[b]
-                goal[a] = value * factor[a, a]
+                    value -= factors[own, b, a] * goal[b]
+                goal[a] = value * factors[own, a, a]
 
             # Go towards the optimum of the free variables, as far as the first bound.
             length, blocked = 1.0, -1

@@ -120,7 +120,7 @@ class Matrix:
         """
         if sources.in_memory(self.values):
             copy, *rest = self.map(prepare, label=label)
-            return Matrix(copy.T, to_block=np.transpose, block_bytes=8 * BLOCK_BYTES), tuple(rest)
+            return Matrix(copy.T, to_block=np.transpose, block_bytes=4 * BLOCK_BYTES), tuple(rest)
         to_block = _after(self._to_block(), lambda block: prepare(block)[0])
         return replace(self, to_block=to_block), self.map(lambda block: prepare(block)[1:], label=label)
 
