@@ -65,6 +65,8 @@ VARIANTS = {
     "groups over names": "group,case,case,control\n" + CLEAN,
     "excel's sep line": "sep=;\n" + CLEAN.replace(",", ";"),
     "comments": "# a, b, c, d\n# e\n" + CLEAN.replace("cg3", "# note, here\ncg3"),
+    "long comment": "# Command:" + ' "a.bam"' * 20_000 + "\n" + CLEAN,
+    "GCT": "#1.2\n4,3\n" + CLEAN,
     "commented header": "# made by a script\n#" + CLEAN,
     "empty rows": CLEAN.replace("cg3", "\n  \n,,,\ncg3") + ",,,\n\n",
     "padding": CLEAN.replace(",", " , "),
@@ -259,3 +261,9 @@ def test_reference(tmp_path):
     (tmp_path / "r.txt").write_text("gene,a,b\ng,1,2\ng,3,4\n")
     with pytest.raises(ValueError, match="more than once: 'g'"):
         toast.read_reference(tmp_path / "r.txt")
+
+
+def test_groups_beside_the_values_describe_the_samples(read):
+    adata = read("id,group,g1,g2\na,case,1,2\nb,Case,3,4\nc,case,5,6\nd,control,7,8\n", features_in="columns")
+    assert adata.obs["group"].tolist() == ["case", "case", "case", "control"]
+    assert adata.X[:, 1].tolist() == [2, 4, 6, 8]

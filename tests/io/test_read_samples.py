@@ -189,3 +189,27 @@ def test_proportions(read, tmp_path, text):
 def test_other_numbers_are_not_taken_for_proportions(read):
     with pytest.raises(ValueError, match=r"sums to 41.*'age'"):
         read(proportions=PROPORTIONS.replace("\n", ",40\n").replace("B,40", "B,age"))
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("CD4+", "CD4-"), ("A/1", "B/1"), ("GSM1_a", "GSM1_b"), ("s1", "s10")])
+def test_names_that_only_resemble_each_other_do_not_join(read, ours, theirs):
+    with pytest.raises(ValueError, match="no row for 1"):
+        read([ours, "other"], obs=f"sample,x\n{theirs},1\nother,2\n")
+
+
+def test_numbers_and_numbered_groups(read, caplog):
+    table = pd.DataFrame(
+        {
+            "age": [f"{i + 20} years" for i in range(12)],
+            "weight": ["05", *map(str, range(51, 62))],
+            "time": ["6h", "24h"] * 6,
+            "stage": ["1", "2", "3a"] * 4,
+        },
+        list("abcdefghijkl"),
+    )
+    obs = read(table.index, obs=table.to_csv()).obs
+    assert obs.iloc[0].tolist() == [20, 5, "6h", "1"]
+    assert "'3a'" in caplog.text
+    table.loc[["b", "c"], "weight"] = ["5l", "5z"]
+    with pytest.raises(ValueError, match="'weight' holds numbers, except '5l', '5z'"):
+        read(table.index, obs=table.to_csv())

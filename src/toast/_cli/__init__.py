@@ -1,11 +1,12 @@
 """The ``toast`` command."""
 
+import io
 import logging
 import re
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 
 from .._log import logger
 from .._settings import settings
@@ -57,15 +58,15 @@ class _Log(logging.Handler):
 
     def __init__(self, quiet: bool) -> None:
         super().__init__()
-        self.quiet = quiet
+        self.quiet, self.errors = quiet, sys.stderr
         self.lines: list[tuple[bool, str]] = []
 
     def emit(self, record: logging.LogRecord) -> None:
         is_warning = record.levelno >= logging.WARNING
-        message = _as_options(re.sub(r"[;:] see (toast\.|\.obsm).*", "", record.getMessage()))
+        message = _as_options(re.sub(r"[;:] see (toast\.|\.).*", "", record.getMessage()))
         self.lines.append((is_warning, message))
         if is_warning:
-            print("Warning:", message, file=sys.stderr)
+            print("Warning:", message, file=self.errors)
         elif not self.quiet:
             print(message, flush=True)
 
@@ -75,7 +76,8 @@ def _console(quiet: bool) -> Iterator[list[tuple[bool, str]]]:
     log, usual = _Log(quiet), logger.handlers
     logger.handlers = [log]
     try:
-        yield log.lines
+        with redirect_stderr(io.StringIO() if quiet else sys.stderr):  # where progress bars are drawn
+            yield log.lines
     finally:
         logger.handlers = usual
 

@@ -10,7 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .. import datasets, get, pl, tl
-from .._annotated import locate, shown
+from .._annotated import locate, shown, table
 from .._design import Covariates
 from ..io import read, read_reference
 from ..io._stores import write_h5ad
@@ -23,6 +23,7 @@ Log = list[tuple[bool, str]]
 
 _OUTPUTS = ["hits.tsv", "tests.tsv", "proportions.tsv", "results.h5ad", "report.html"]
 _N_PRINTED = 10
+_DEMO_ABUNDANCE = {"Neu": 5, "CD4T": 2.5, "Mono": 1.5, "B": 1.5}  # Dirichlet parameters
 
 
 def run(options: Namespace, command: list[str], log: Log) -> None:
@@ -98,26 +99,25 @@ def _composition(adata: AnnData, options: Namespace, reference: pd.DataFrame | N
 
 def demo(options: Namespace, command: list[str], log: Log) -> None:
     with results_folder(options.out, ["demo.png", *_OUTPUTS], []) as folder:
-        abundance = {"Neu": 5, "CD4T": 2.5, "Mono": 1.5, "B": 1.5}
-        adata = datasets.simulate_methylation(200, 10_000, alpha=abundance, rng=options.seed)
-        tl.refine(adata, len(abundance), rng=options.seed)
+        adata = datasets.simulate_methylation(200, 10_000, alpha=_DEMO_ABUNDANCE, rng=options.seed)
+        tl.refine(adata, len(_DEMO_ABUNDANCE), rng=options.seed)
         tl.label(adata, reference=adata.varm["true_profiles"])
         tl.csde(adata, "~ disease", ("disease", "case", "control"), shared="~ age + sex")
         inputs = {"Matrix": "simulated blood methylation; the true profiles served only to name the components"}
         hits = _save(adata, folder, options.fdr, inputs, command, log)
         _draw_demo(adata, folder / "demo.png", options.fdr)
-    truth = adata.varm["true_effect"].stack().reindex(pd.MultiIndex.from_frame(hits[["feature", "cell_type"]]))
+    truth = table(adata.varm["true_effect"]).stack().reindex(pd.MultiIndex.from_frame(hits[["feature", "cell_type"]]))
     _print_summary(hits.assign(true_effect=truth.to_numpy()), options)
     if not options.quiet:
         print(f"Figure: {options.out / 'demo.png'}")
 
 
 def _draw_demo(adata: AnnData, path: Path, fdr: float) -> None:
-    cell_types = [name for name in adata.obsm["true_proportions"] if name in adata.obsm["proportions"]]
+    cell_types = [name for name in _DEMO_ABUNDANCE if name in get.proportions(adata)]
     figure = plt.figure(figsize=(11, 6), layout="constrained")
-    top, bottom = figure.subfigures(2)
+    top, bottom = figure.subfigures(2, squeeze=False).flat
     top.suptitle("Composition, estimated with no reference", fontweight="bold")
-    pl.proportions_scatter(adata, ax=top.subplots(1, adata.obsm["true_proportions"].shape[1]))
+    pl.proportions_scatter(adata, ax=top.subplots(1, len(_DEMO_ABUNDANCE)))
     bottom.suptitle("What changes, in which cell type", fontweight="bold")
     pl.volcano(adata, cell_types, padj_cutoff=fdr, ax=bottom.subplots(1, len(cell_types)))
     for panel in figure.axes:
@@ -140,7 +140,7 @@ def _print_summary(hits: pd.DataFrame, options: Namespace) -> None:
     if options.quiet:
         return
     counts = ", ".join(f"{name} {n:,}" for name, n in hits["cell_type"].value_counts(sort=False).items())
-    print(f"\n{len(hits):,} hits at a false discovery rate of {options.fdr:g} over all cell types: {counts}")
+    print(f"\n{len(hits):,} hits at a false discovery rate of {options.fdr:g} ({counts})")
     if "true_effect" in hits:
         print(f"The simulation changed {np.count_nonzero(hits['true_effect'].fillna(0)):,} of them.")
     if len(hits):

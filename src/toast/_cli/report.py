@@ -17,7 +17,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .. import get, pl
-from .._annotated import shown
+from .._annotated import shown, table
+from .._annotated.tests import read_statistic
 from ..pl._tests import _inflation
 
 _N_TOP, _N_DRAWN, _N_WORST_FITS = 10, 3, 5
@@ -32,7 +33,7 @@ def write_report(
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"number": _number, "count": "{:,}".format, "shown": shown}
     template = environment.from_string(files(__package__).joinpath("report.html.j2").read_text(encoding="utf-8"))
-    has_effects = adata.varm["csde_effect"].notna().to_numpy().any()
+    has_effects = read_statistic(adata, "csde", "effect").notna().to_numpy().any()
     page = template.render(
         version=version("toast-deconv"),
         comparison=record["comparison"],
@@ -42,7 +43,7 @@ def write_report(
         fdr=fdr,
         settings={**inputs, **_settings(adata)},
         composition=_composition(adata, record["params"]["proportions"]),
-        tests=[_test(adata, name, hits, fdr) for name in adata.varm["csde_pvalue"].columns],
+        tests=[_test(adata, name, hits, fdr) for name in read_statistic(adata, "csde", "pvalue").columns],
         qq=_image(pl.qq, adata),
         volcano=_image(pl.volcano, adata, padj_cutoff=fdr) if has_effects else None,
         log=log,
@@ -87,7 +88,7 @@ def _groups(adata: AnnData) -> pd.Series | None:
     record = adata.uns["csde"]
     if "variable" not in record:
         return None
-    values = adata.obs.rename(columns=shown).loc[record["proportions"].index, record["variable"]]
+    values = table(adata.obs).rename(columns=shown).loc[record["proportions"].index, record["variable"]]
     return values.astype("category") if values.nunique() <= _MAX_GROUPS else None
 
 
@@ -97,6 +98,9 @@ def _composition(adata: AnnData, key: str) -> dict[str, Any]:
     tool = record.get("tool")
     summary = pd.DataFrame({"mean": shares.mean(), "sd": shares.std(), "low": shares.min(), "high": shares.max()})
     summary["absent"] = (shares < 1e-3).mean()
+    if groups is not None:
+        tested = shares.loc[groups.index]
+        summary["between_groups"] = tested.groupby(groups, observed=True).transform("mean").var() / tested.var()
     diagnostics = record.get("cell_types", pd.DataFrame()).rename(index=shown)
     summary = summary.join(diagnostics.filter(["trust", "stability", "marker_strength"]))
     if "labels" in record:
@@ -125,7 +129,7 @@ def _composition(adata: AnnData, key: str) -> dict[str, Any]:
 
 
 def _test(adata: AnnData, name: str, hits: pd.DataFrame, fdr: float) -> dict[str, Any]:
-    pvalues, se = (adata.varm[f"csde_{field}"][name].dropna().to_numpy() for field in ("pvalue", "se"))
+    pvalues, se = (read_statistic(adata, "csde", field)[name].dropna().to_numpy() for field in ("pvalue", "se"))
     top = get.csde_df(adata, shown(name), n_top=_N_TOP)
     drawn = top.loc[top["padj"] < fdr, "feature"].head(_N_DRAWN)
     is_cell_type = name in adata.uns["csde"]["proportions"]
@@ -137,7 +141,7 @@ def _test(adata: AnnData, name: str, hits: pd.DataFrame, fdr: float) -> dict[str
         "inflation": _inflation(pvalues) if len(pvalues) else np.nan,
         "below_5_percent": np.mean(pvalues < 0.05) if len(pvalues) else np.nan,
         "median_se": np.median(se) if len(se) else np.nan,
-        "n_within": int((adata.varm["csde_padj"][name] < fdr).sum()),
+        "n_within": int((read_statistic(adata, "csde", "padj")[name] < fdr).sum()),
         "n_across": int((hits["cell_type"] == shown(name)).sum())
         if shown(name) in hits["cell_type"].cat.categories
         else None,

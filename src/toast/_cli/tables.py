@@ -1,6 +1,7 @@
 """The results as tab-separated tables."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -11,13 +12,16 @@ from anndata import AnnData
 
 from .. import get
 from .._annotated import shown
+from .._annotated.tests import read_statistic
+from .._matrix import on_threads
 
-_EXACT = ("pvalue", "padj", "padj_across_types")  # too small for the seven digits of float32
+_ROWS_AT_ONCE = 50_000
+_EXACT = ("pvalue", "padj", "padj_across_types")  # may be too small for float32
 
 
 def write_tables(adata: AnnData, folder: Path, hits: pd.DataFrame) -> None:
     _write(folder / "hits.tsv", [hits.rename(columns={"padj": "padj_across_types"})], short=True)
-    tests = (get.csde_df(adata, shown(name)) for name in adata.varm["csde_pvalue"].columns)
+    tests = (get.csde_df(adata, shown(name)) for name in read_statistic(adata, "csde", "pvalue").columns)
     _write(folder / "tests.tsv", tests, short=True)
     shares = get.proportions(adata, key=adata.uns["csde"]["params"]["proportions"])
     _write(folder / "proportions.tsv", [shares.reset_index(names="sample", allow_duplicates=True)], short=False)
@@ -27,15 +31,19 @@ def _write(path: Path, parts: Iterable[pd.DataFrame], *, short: bool) -> None:
     with path.open("wb") as file:
         for i, part in enumerate(parts):
             if i == 0:
-                header = _as_text(pa.array(list(part.columns), pa.string()))
-                _append(file, [header.slice(j, 1) for j in range(len(header))])
-            columns = [pa.array(column) for _, column in part.items()]
-            for j, (name, column) in enumerate(zip(part.columns, columns, strict=True)):
-                if not pa.types.is_floating(column.type):
-                    columns[j] = _as_text(column)
-                elif short and name not in _EXACT:
-                    columns[j] = column.cast(pa.float32())
-            _append(file, columns)
+                file.write(_lines([_as_text(pa.array([name], pa.string())) for name in part.columns]))
+            pieces = (part.iloc[start : start + _ROWS_AT_ONCE] for start in range(0, len(part), _ROWS_AT_ONCE))
+            file.writelines(on_threads([partial(_formatted, piece, short) for piece in pieces]))
+
+
+def _formatted(rows: pd.DataFrame, short: bool) -> pa.Buffer:
+    columns = [pa.array(column) for _, column in rows.items()]
+    for j, (name, column) in enumerate(zip(rows.columns, columns, strict=True)):
+        if not pa.types.is_floating(column.type):
+            columns[j] = _as_text(column)
+        elif short and name not in _EXACT:
+            columns[j] = column.cast(pa.float32())
+    return _lines(columns)
 
 
 def _as_text(column: pa.Array) -> pa.Array:
@@ -47,9 +55,11 @@ def _as_text(column: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(column.cast(pa.string()), r"^(\s*[=@]|\s*[-+].*[^\d.])", r"'\1")
 
 
-def _append(file: object, columns: list[pa.Array]) -> None:
+def _lines(columns: list[pa.Array]) -> pa.Buffer:
     text = [column for column in columns if pa.types.is_string(column.type)]
     needs_quotes = any(pc.any(pc.match_substring_regex(column, r'["\t\r\n]')).as_py() for column in text)
     style = "needed" if needs_quotes else "none"
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style=style)
-    pyarrow.csv.write_csv(pa.table(columns, names=list(map(str, range(len(columns))))), file, options)
+    lines = pa.BufferOutputStream()
+    pyarrow.csv.write_csv(pa.table(columns, names=list(map(str, range(len(columns))))), lines, options)
+    return lines.getvalue()

@@ -85,3 +85,7 @@ def to_numbers(cells: Sequence[str], mark: str | None) -> tuple[np.ndarray, np.n
     valid = pc.match_substring_regex(text, _NUMBER)
     values = pc.cast(pc.if_else(valid, text, "nan"), pa.float64())
     return np.array(values), ~np.asarray(pc.or_(valid, missing))
+
+
+def whole_if_possible(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.int64) if (np.abs(values) < 2**53).all() and (values == values.round()).all() else values

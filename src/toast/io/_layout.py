@@ -29,6 +29,8 @@ def _is_remark(cell: str) -> bool:
 
 def split(lines: Iterable[str], delimiter: str, first_line: int = 1) -> Iterator[Row]:
     """The rows of these lines, each with its line number."""
+    # featureCounts' first line lists every input file, and can outgrow the longest cell that csv allows.
+    lines = ("#\n" if line.startswith("#") and delimiter not in line else line for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     line = first_line
     for cells in reader:

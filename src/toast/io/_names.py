@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from .._log import listing
-from ._cells import clean, fold
+from ._cells import clean
+from ._columns import without_alignment_path
 
 
 def as_r_name(name: str) -> str:
@@ -16,11 +17,8 @@ def as_r_name(name: str) -> str:
 
 
 def _file_stem(name: str) -> str:
-    return re.sub(r"(\.(bam|sam|cram|cel|idat|txt|gz))+$", "", fold(re.split(r"[/\\]", name)[-1]))
-
-
-def _star_prefix(name: str) -> str:
-    return re.sub(r"[._]?(aligned[.\w]*\.out|sorted|markdup\.sorted)$", "", _file_stem(name))
+    found = re.fullmatch(r"(?:.*[/\\])?(.+?)(\.(bam|sam|cram|cel|idat|txt|gz))+", name, re.IGNORECASE)
+    return found[1] if found else name
 
 
 def _sentrix(name: str) -> str:
@@ -34,7 +32,16 @@ def _geo_accession(name: str) -> str:
 
 
 # From strict to loose. Each rule sees only the names that the rules before it left over.
-_RULES = [clean, as_r_name, lambda name: fold(as_r_name(name)), _file_stem, _star_prefix, _sentrix, _geo_accession]
+_RULES: list[Callable[[str], str]] = [
+    clean,
+    as_r_name,
+    str.casefold,
+    lambda name: as_r_name(name).casefold(),
+    _file_stem,
+    lambda name: without_alignment_path([name])[0],
+    _sentrix,
+    _geo_accession,
+]
 
 
 def match_names(wanted: Sequence[str], offered: Sequence[str]) -> np.ndarray:
@@ -42,13 +49,14 @@ def match_names(wanted: Sequence[str], offered: Sequence[str]) -> np.ndarray:
     positions = np.full(len(wanted), -1)
     left, right = dict(enumerate(wanted)), dict(enumerate(offered))
     for rule in _RULES:
-        left_keys, right_keys = (
-            _unique_keys(map(rule, left.values()), left),
-            _unique_keys(map(rule, right.values()), right),
-        )
+        left_keys = _unique_keys(map(rule, left.values()), left)
+        right_keys = _unique_keys(map(rule, right.values()), right)
         for key in left_keys.keys() & right_keys.keys():
-            positions[left_keys[key]] = right_keys[key]
-            del left[left_keys[key]], right[right_keys[key]]
+            i, j = left_keys[key], right_keys[key]
+            # One name must be what the rule makes of the other: CD4+ and CD4- both become CD4., yet differ.
+            if key.casefold() in (clean(left[i]).casefold(), clean(right[j]).casefold()):
+                positions[i] = j
+                del left[i], right[j]
         if not left or not right:
             break
     return positions

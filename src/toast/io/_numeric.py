@@ -46,7 +46,12 @@ def numbers_of_frame(frame: pd.DataFrame) -> Numbers:
     head = frame.head(50).to_numpy(object).T
     header = [clean(str(name)) for name in frame.columns]
     columns = assign_columns(header, [tuple(map(str, column)) for column in head])
-    rows = frame.iloc[:, list(columns.annotation)].astype(str).set_axis(list(columns.annotation.values()), axis=1)
+    rows = (
+        frame.iloc[:, list(columns.annotation)]
+        .astype("string")
+        .fillna("")
+        .set_axis(list(columns.annotation.values()), axis=1)
+    )
     rows.index = pd.Index(frame.iloc[:, columns.names].astype(str).str.strip()).rename(None)
     values = frame.iloc[:, columns.values].to_numpy(float, na_value=np.nan, copy=True)
     detection = frame.iloc[:, columns.detection].to_numpy(float, na_value=np.nan) if columns.detection else None

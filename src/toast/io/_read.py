@@ -13,7 +13,7 @@ from anndata import AnnData
 
 from .._annotated import check_unique, stored
 from .._log import info, listing, warn
-from ._cells import to_numbers
+from ._cells import to_numbers, whole_if_possible
 from ._columns import without_alignment_path
 from ._names import as_r_name, count_shared, describe_unmatched, match_names
 from ._numeric import Numbers, numbers_of_frame, read_numbers
@@ -21,9 +21,12 @@ from ._proportions import as_proportions
 from ._samples import SampleTable, read_samples, samples_of_frame
 from ._stores import is_store, read_store
 from ._table import blamed_on
+from ._variables import as_variable
 
 Source = str | PathLike[str]
 Axis = Literal["rows", "columns"]
+
+_NAMES_TRIED = 1000
 
 
 def read(
@@ -158,14 +161,14 @@ def _features_in_rows(numbers: Numbers, features_in: Axis) -> Numbers:
 
 
 def _find_features(numbers: Numbers, samples: SampleTable | None, cell_types: Numbers | None, source: str) -> Axis:
-    def n_samples_among(names: pd.Index) -> int:
+    def are_samples(names: pd.Index) -> bool:
+        """Most names must match, since a few numbered features can do so by chance."""
+        first = names[:_NAMES_TRIED].tolist()
         if samples is not None:
-            return samples.best_key(names[:20_000].tolist())[2]
-        return 0 if cell_types is None else count_shared(names[:20_000].tolist(), cell_types.rows.index.tolist())
+            return 2 * samples.best_key(first)[2] > len(first)
+        return cell_types is not None and 2 * count_shared(first, cell_types.rows.index.tolist()) > len(first)
 
-    in_columns = n_samples_among(numbers.columns.index)
-    # A few numbered features can match by chance, so it takes most of the rows to turn the table.
-    if 2 * in_columns <= len(numbers.columns) and 2 * n_samples_among(numbers.rows.index) > len(numbers.rows):
+    if not are_samples(numbers.columns.index) and are_samples(numbers.rows.index):
         return "columns"
     if all(re.match(r"cg\d{8}|ENS[A-Z]*G\d+|ILMN_\d+|\d+(_\w)?_at$", name) for name in numbers.columns.index[:20]):
         warn(f"{source}: the columns were read as samples, but are named like features. Set features_in='columns'.")
@@ -173,8 +176,10 @@ def _find_features(numbers: Numbers, samples: SampleTable | None, cell_types: Nu
 
 
 def _annotated(numbers: Numbers, source: str) -> AnnData:
-    obs, var = _typed(numbers.columns), _typed(numbers.rows)
+    obs, var = numbers.columns.rename(columns=stored), _feature_annotation(numbers.rows)
     check_unique(obs.index, "sample names")
+    for heading, column in obs.select_dtypes(exclude=["number", "category"]).items():
+        obs[heading] = as_variable(column, source, "\t", is_label=False)
     if (short := without_alignment_path(obs.index.tolist())) != obs.index.tolist():
         obs = obs.assign(file=obs.index).set_axis(short)
     if not var.index.is_unique:
@@ -193,15 +198,14 @@ def _annotated(numbers: Numbers, source: str) -> AnnData:
     return adata
 
 
-def _typed(annotation: pd.DataFrame) -> pd.DataFrame:
+def _feature_annotation(annotation: pd.DataFrame) -> pd.DataFrame:
     """Annotation that h5ad can store, with positions and lengths as numbers."""
     check_unique(annotation.columns, "column names")
     annotation = annotation.rename(columns=stored)
     for heading, column in annotation.items():
-        if pd.api.types.is_string_dtype(column) and not isinstance(column.dtype, pd.CategoricalDtype):
-            values, bad = to_numbers(column.tolist(), ".")
-            is_number = not bad.any() and not re.search("(?i)^chr|id$|strand", str(heading))
-            annotation[heading] = pd.to_numeric(values, downcast="integer") if is_number else column.astype("category")
+        values, bad = to_numbers(column.tolist(), ".")
+        is_number = not bad.any() and not re.search("(?i)^chr|id$|strand", str(heading))
+        annotation[heading] = whole_if_possible(values) if is_number else column.astype("category")
     return annotation
 
 

@@ -7,12 +7,13 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from .._log import listing, warn
-from ._cells import MISSING, MISSING_NUMBER, decimal_mark, fold, to_numbers
+from .._log import info, listing, warn
+from ._cells import MISSING, MISSING_NUMBER, decimal_mark, fold, to_numbers, whole_if_possible
 
 _IDENTIFIER = re.compile(
     r"(?i:(?<![a-z])(id|barcode)$|^(sentrix.*|slide|chip|sample.?name|donor|subject|patient|individual|person)$)|[a-z]ID$"
 )
+_MAX_NUMBERED_GROUPS = 10
 _NAMED_MONTH = ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"]
 _DATE_FORMATS = [
     ["%Y %m %d", "%d %m %Y", "%d %m %y", *_NAMED_MONTH],
@@ -25,13 +26,22 @@ def as_variable(
 ) -> pd.Series:
     """Numbers if the cells, indexed by sample, are numbers; else a factor. A label is kept as it was typed."""
     given = cells.where(~cells.str.lower().isin(MISSING))
-    is_identifier = _IDENTIFIER.search(str(cells.name)) or cells.str.fullmatch(r"0\d+").any()
+    is_identifier = _IDENTIFIER.search(str(cells.name)) or cells.str.fullmatch(r"0\d+").sum() > 1
     if not is_label and not is_identifier:
-        numbers = _as_numbers(cells, source, delimiter, on_typo)
+        numbers = _as_numbers(_without_unit(cells, source), source, delimiter, on_typo)
         if numbers is not None:
             return numbers
         given = _one_spelling(_iso_dates(given, source), source)
     return given.astype("category")
+
+
+def _without_unit(cells: pd.Series, source: str) -> pd.Series:
+    """Many different values such as '67 years' are a measurement. A few, such as '6h' and '24h', are groups."""
+    parts = cells.str.extract(r"^(-?[\d.,]+) ?([^\W\d_]+|%)$")
+    if parts[1].nunique() != 1 or parts[0].nunique() <= _MAX_NUMBERED_GROUPS:
+        return cells
+    info(f"{source}: column {cells.name!r} was read as numbers, in {parts[1].dropna().iloc[0]!r}")
+    return parts[0].where(parts[0].notna(), cells).rename(cells.name)
 
 
 def _as_numbers(
@@ -50,16 +60,18 @@ def _as_numbers(
     if bad.any():
         # Stages 1, 2, 3a and 3b are labels; ages with one '4o' or many '>90' are not.
         is_rare = bad.sum() <= max(1, 0.1 * len(cells))
-        if len(known) <= bad.sum() or not (is_rare or len(set(known)) > 10):
+        if len(known) <= bad.sum():
             return None
         problem = (
             f"column {cells.name!r} holds numbers, except {listing(cells[bad], 3)} for {listing(cells.index[bad], 3)}"
         )
+        if not is_rare and len(set(known)) <= min(_MAX_NUMBERED_GROUPS, len(known) / 2):
+            warn(f"{source}: {problem}, so it was read as labels.")
+            return None
         if not on_typo:
             raise ValueError(f"{problem}. Correct that or write NA; if the column holds labels, name it in factors.")
         on_typo(f"{source}: {problem}, read as missing.")
-    is_whole = len(known) == len(values) and (np.abs(values) < 2**53).all() and (values == values.round()).all()
-    return pd.Series(values.astype(np.int64) if is_whole else values, cells.index, name=cells.name)
+    return pd.Series(whole_if_possible(values), cells.index, name=cells.name)
 
 
 def _iso_dates(labels: pd.Series, source: str) -> pd.Series:
