@@ -69,6 +69,9 @@ def test_aggregates_of_scanpy_and_decoupler(cells):
     expected = toast.pp.pseudobulk(cells, "donor", "type")
     cells.obs["donor"] = cells.obs["donor"].astype(str)
     summed = sc.get.aggregate(cells, ["donor", "type"], "sum")
+    summed.obs = summed.obs.drop(columns="n_obs_aggregated", errors="ignore")  # older releases do not count the cells
+    assert list(toast.pp.pseudobulk(summed, "donor", "type").obsm) == ["true_proportions"]
+    summed.obs["n_obs_aggregated"] = cells.obs.groupby(["donor", "type"]).size().to_numpy()
     assert_same(toast.pp.pseudobulk(summed, "donor", "type"), expected)
     # decoupler has the sums in X, and a row of zeros for each combination without cells.
     obs = summed.obs.rename(columns={"n_obs_aggregated": "psbulk_cells"}).astype({"donor": str})

@@ -12,8 +12,8 @@ from .names import check_unique, shown
 
 Markers = Mapping[str, Iterable[str]]
 
-_EPIC_V2 = r"^((?:cg|ch|rs|nv)\S+)_[TB][CON][12]\d+$"
-_ENSEMBL = r"^(ENS[A-Z]+\d+)\.\d+$"
+_EPIC_V2_DESIGN = re.compile(r"_[TB][CON][12]\d+$", re.MULTILINE)
+_ENSEMBL_VERSION = re.compile(r"(ENS[A-Z]+\d+)\.\d+$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,16 @@ def match_features(ours: pd.Index, theirs: pd.Index) -> tuple[Replicates, Replic
     """The shared features, in the order of `theirs`, as each side holds them."""
     if not pd.api.types.is_string_dtype(theirs):
         theirs = theirs.astype(str)
-    if theirs.is_unique:
-        found = ours.get_indexer(theirs)
-        if (found >= 0).all() or not (_has_suffixes(ours) or _has_suffixes(theirs)):
-            rows = np.flatnonzero(found >= 0)
-            return Replicates(found[rows], np.arange(len(rows))), Replicates(rows, np.arange(len(rows)))
-    their_codes, names = pd.factorize(_plain(theirs))
-    our_codes = names.get_indexer(_plain(ours))
-    shared = np.unique(our_codes[our_codes >= 0])
+    found = ours.get_indexer(theirs)
+    if not (found >= 0).all():
+        ours, theirs = _plain(ours), _plain(theirs)
+        found = ours.get_indexer(theirs) if ours.is_unique else None
+    if found is not None and theirs.is_unique:
+        rows = np.flatnonzero(found >= 0)
+        return Replicates(found[rows], np.arange(len(rows))), Replicates(rows, np.arange(len(rows)))
+    their_codes, names = pd.factorize(theirs)
+    our_codes = names.get_indexer(ours)
+    shared = np.flatnonzero(np.bincount(our_codes[our_codes >= 0]))
 
     def replicates(codes: np.ndarray) -> Replicates:
         positions = np.flatnonzero(np.isin(codes, shared))
@@ -95,11 +97,8 @@ def warn_of_direction(scale: str, n_cell_types: int) -> None:
         warn("With two cell types, markers are read as methylated in their own; list unmethylated ones under the other")
 
 
-def _has_suffixes(names: pd.Index) -> bool:
-    text = " ".join(map(str, names.tolist()))
-    return bool(re.search(r"_[TB][CON][12]\d", text) or re.search(r"ENS[A-Z]+\d+\.", text))
-
-
 def _plain(names: pd.Index) -> pd.Index:
-    """Without the design suffix of EPIC v2 probes or the version of Ensembl IDs."""
-    return names.str.replace(_EPIC_V2, r"\1", regex=True).str.replace(_ENSEMBL, r"\1", regex=True)
+    """Without the design suffix of EPIC v2 probes or the version of Ensembl IDs. One text is faster than many."""
+    text = "\n".join(map(str, names.tolist()))
+    plain = _ENSEMBL_VERSION.sub(r"\1", _EPIC_V2_DESIGN.sub("", text))
+    return names if len(plain) == len(text) or text.count("\n") >= len(names) else pd.Index(plain.split("\n"), object)

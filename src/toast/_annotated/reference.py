@@ -48,7 +48,8 @@ class Profiles(NamedTuple):
 
 def read_groups(adata: AnnData, column: str) -> pd.Categorical:
     """A column of `.obs` as groups, without the unused ones."""
-    values = table(adata.obs).iloc[:, locate(column, adata.obs.columns, ".obs column")]
+    obs = table(adata.obs)
+    values = obs.iloc[:, locate(column, obs.columns, ".obs column")]
     found = pd.Categorical(values).remove_unused_categories()
     if not len(found.categories):
         raise ValueError(f".obs[{column!r}] holds only missing values. Name a column that labels the rows.")
@@ -87,18 +88,18 @@ def read_reference(
     cell_types = [shown(name) for name in names]
     check_unique(pd.Index(cell_types, object), "cell types of the reference")
 
-    survey = groups.survey(values)
-    if scale == "auto" and data is not None and np.isfinite([survey.low, survey.high]).all():
-        scale = _likely_scale(survey, data, isinstance(reference, AnnData), log1p_base is not None)
-    try:
-        scale = scales.resolve(scale, survey, log1p_hint=log1p_base is not None)
-    except ValueError as error:
-        hint = " For the reference, that argument is `reference_scale`." if data else ""
-        raise ValueError(f"In the reference: {error}{hint}") from None
+    def settle_scale(survey: Survey) -> str:
+        likely = scale
+        if scale == "auto" and data is not None and np.isfinite([survey.low, survey.high]).all():
+            likely = _likely_scale(survey, data, isinstance(reference, AnnData), log1p_base is not None)
+        try:
+            return scales.resolve(likely, survey, log1p_hint=log1p_base is not None)
+        except ValueError as error:
+            hint = " For the reference, that argument is `reference_scale`." if data else ""
+            raise ValueError(f"In the reference: {error}{hint}") from None
 
-    # Single counts vary mostly by sampling, which says nothing that their mean does not.
-    replicated = scale != "counts" and len(codes) > len(cell_types)
-    total = groups.group_sums(values, codes, scale, log1p_base or np.e, squares=replicated)
+    replicated = len(codes) > len(cell_types)
+    total, _, scale = groups.group_sums(values, codes, settle_scale, log1p_base or np.e, squares=replicated)
     complete = (total.counts > 0).all(axis=0)
     sums, counts = total.sums[:, complete].T, total.counts[:, complete].T
     if (empty := ~(sums.any(axis=0) if complete.any() else total.sums.any(axis=1))).any():
@@ -113,7 +114,7 @@ def read_reference(
         _check_same_kind(means, scale, data)
     is_beta = _is_beta(scale if data is None else data.stored)
     features = features if complete.all() else features[complete]
-    if total.squares is None:
+    if total.squares is None or scale == "counts":  # counts vary mostly by sampling, which their mean already tells
         return Profiles(features, cell_types, means, None, None, is_beta)
     squares = total.squares[:, complete].T - sums * means
     squares[squares < 1e-12 * sums * means] = 0

@@ -10,7 +10,7 @@ from anndata import AnnData
 from .inputs import table
 from .names import check_unique, shown, stored
 from .proportions import read_proportions
-from .results import Field, _tool, _written
+from .results import _tool, _written, write_result
 
 
 def rename_cell_types(adata: AnnData, key: str, names: Mapping[str, str], notes: Mapping[str, Any]) -> None:
@@ -18,15 +18,14 @@ def rename_cell_types(adata: AnnData, key: str, names: Mapping[str, str], notes:
     proportions = read_proportions(adata, key)
     results = [other for other in adata.uns if other != key and _rests_on(adata, other, proportions)]
     posteriors = [name for other in results if _tool(adata, name := f"{other}_posterior") == "csde_posterior"]
-    changes: dict[Field, Any] = {}
+    changes = []
     for each in dict.fromkeys([key, *results, *posteriors]):
-        changes["uns", each], columns = _renamed_record(adata.uns[each], names)
-        for slot, name in _written(adata, each):
-            if name in getattr(adata, slot):
-                changes[slot, name] = _renamed_field(getattr(adata, slot)[name], columns)
-    changes["uns", key] |= notes
-    for (slot, name), value in changes.items():
-        getattr(adata, slot)[name] = value
+        record, columns = _renamed_record(adata.uns[each], names)
+        held = [(slot, name) for slot, name in sorted(_written(adata, each)) if name in getattr(adata, slot)]
+        fields = {(slot, name): _renamed_field(table(getattr(adata, slot))[name], columns) for slot, name in held}
+        changes.append((each, record["tool"], fields, record | dict(notes) if each == key else record))
+    for change in changes:
+        write_result(adata, *change, copy=False)
 
 
 def _rests_on(adata: AnnData, key: str, proportions: pd.DataFrame) -> bool:
@@ -50,11 +49,12 @@ def _renamed_record(record: Mapping[str, Any], names: Mapping[str, str]) -> tupl
     """The new record, and the new names of the columns in its fields."""
     renamed = dict(record)
     for entry, axis in (("cell_types", "index"), ("prior", "index"), ("proportions", "columns")):
-        if isinstance(record.get(entry), pd.DataFrame):
-            renamed[entry] = record[entry].rename(names, axis=axis)
+        if isinstance(frame := table(record.get(entry)), pd.DataFrame):
+            renamed[entry] = frame.rename(names, axis=axis)
     if "untested" in record:
         renamed["untested"] = {names.get(name, name): reason for name, reason in record["untested"].items()}
     if (between := record.get("params", {}).get("between")) is not None:
+        between = np.asarray(between).tolist()
         pair = [shown(names[stored(name)]) for name in between]
         before, after = " vs ".join(between), " vs ".join(pair)
         renamed["params"] = {**record["params"], "between": np.array(pair, object)}

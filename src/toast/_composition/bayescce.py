@@ -28,7 +28,10 @@ def bayescce(
 
     `known` is samples x K, with NaN rows where nothing was measured. It fixes the profiles, and so the labels.
     """
-    posterior = Posterior.from_values(filled(block).T, np.ones(k) if alpha is None else alpha, covariates, known)
+    block = filled(block)
+    if not np.ptp(block, axis=1).any():
+        raise ValueError("The selected sites are the same in every sample. Check the data, or pass other `init` sites.")
+    posterior = Posterior.from_values(block.T, np.ones(k) if alpha is None else alpha, covariates, known)
     return shares(posterior.expand(posterior.mode())[0])
 
 

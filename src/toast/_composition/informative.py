@@ -1,7 +1,7 @@
 """Which features of a reference tell its cell types apart."""
 
 from dataclasses import dataclass, replace
-from itertools import permutations
+from itertools import combinations
 
 import numpy as np
 
@@ -39,20 +39,22 @@ class Reference:
         if n_features >= n_all:
             return np.arange(n_all)
         turn, widest = np.full(n_all, n_all), np.zeros(n_all)
-        for first, second in permutations(range(k), 2):
-            separation = self._separation(first, second)
-            best = largest(separation, n_features)
-            widest[best] = np.maximum(widest[best], separation[best])
-            turn[best] = np.minimum(turn[best], np.arange(n_features))
+        by_type = self._by_type()
+        for first, second in combinations(range(k), 2):
+            upwards = by_type._separation(first, second)
+            for separation in (upwards, -upwards):
+                best = largest(separation, n_features)
+                widest[best] = np.maximum(widest[best], separation[best])
+                turn[best] = np.minimum(turn[best], np.arange(n_features))
         ranked = np.flatnonzero(turn < n_all)
         return np.sort(ranked[np.lexsort((-widest[ranked], turn[ranked]))[:n_features]])
 
     def markers(self, n_markers: int) -> list[np.ndarray]:
         """For each cell type, the features that stand furthest from the nearest other type, best first."""
         k = self.profiles.shape[1]
-        owner, chosen = self.owners(), []
+        owner, by_type, chosen = self.owners(), self._by_type(), []
         for first in range(k):
-            separation = np.array([self._separation(first, second) for second in range(k) if second != first])
+            separation = np.array([by_type._separation(first, second) for second in range(k) if second != first])
             margin = separation.min(axis=0)
             if self.is_beta and k > 2:
                 margin = np.maximum(margin, -separation.max(axis=0))
@@ -72,6 +74,10 @@ class Reference:
         lengths = np.sqrt(np.diag(gram)) + 1e-300
         sizes, directions = np.linalg.eigh(gram / lengths / lengths[:, None])
         return np.flatnonzero((np.abs(directions[:, sizes < 1e-12]) > 1e-3).any(axis=1))
+
+    def _by_type(self) -> "Reference":
+        """With each cell type's values side by side in memory."""
+        return replace(self, profiles=np.asfortranarray(self.profiles), variances=np.asfortranarray(self.variances))
 
     def _separation(self, first: int, second: int) -> np.ndarray:
         difference = self.profiles[:, first] - self.profiles[:, second]

@@ -1,7 +1,7 @@
 """Sums over groups of cells or purified samples. Atlases are long and sparse, so they are read as they are stored."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from .._kernels.sums import add_sparse_rows
 from . import scales, sources
 from .scales import Survey
 from .workers import progress
@@ -25,42 +26,67 @@ class GroupSums(NamedTuple):
     row_totals: np.ndarray
 
 
-def survey(values: Any) -> Survey:
-    """What `scales.resolve` needs to know."""
-    entries = (np.append(tile.data, 0) if sparse.issparse(tile) else tile.ravel() for *_, tile in _tiles(values))
-    return reduce(operator.add, (Survey.of(each[None], count=True) for each in entries))
+def group_sums(
+    values: Any, groups: np.ndarray, settle_scale: Callable[[Survey], str], log_base: float, *, squares: bool = False
+) -> tuple[GroupSums, Survey, str]:
+    """The sums, and the survey and scale of the stored values. `groups` has a code for each row, or -1 for none.
+
+    One pass does both, unless the values turn out to be logged.
+    """
+    total, survey = _sum(values, groups, None, squares)
+    scale = settle_scale(survey)
+    if scale in scales.LINEAR_SCALE:
+        total, _ = _sum(values, groups, (scale, log_base), squares)
+    return total, survey, scale
 
 
-def group_sums(values: Any, groups: np.ndarray, scale: str, log_base: float, *, squares: bool = False) -> GroupSums:
-    """`groups` holds a code for each row, or -1 for a row that is in none."""
-    kept = np.flatnonzero(groups >= 0)
-    starts = np.append(0, np.cumsum(groups >= 0))
-    members = sparse.csc_array((np.ones(len(kept)), groups[kept], starts), (groups.max() + 1, len(groups)))
-    shape = (members.shape[0], values.shape[1])
-    counts = np.bincount(groups[kept]).astype(np.int32)[:, None].repeat(shape[1], axis=1)
-    total = GroupSums(np.zeros(shape), np.zeros(shape) if squares else None, counts, np.zeros(len(groups)))
+@np.errstate(invalid="ignore", over="ignore")  # infinite values are refused once the survey is complete
+def _sum(values: Any, groups: np.ndarray, logged: tuple[str, float] | None, squares: bool) -> tuple[GroupSums, Survey]:
+    counts = np.bincount(groups[groups >= 0]).astype(np.int32)[:, None].repeat(values.shape[1], axis=1)
+    total = GroupSums(
+        np.zeros(counts.shape), np.zeros(counts.shape) if squares else None, counts, np.zeros(len(groups))
+    )
+    surveys = []
     for rows, columns, tile in _tiles(values):
-        tile = _linear(tile, scale, log_base)
-        member = members if tile.shape[0] == len(groups) else members[:, rows]
-        member = member.tocsr() if sparse.issparse(tile) else member
+        tile = sparse.csr_array(tile) if sparse.issparse(tile) else np.asarray(tile)
+        if logged:
+            tile = _linear(tile, *logged)
         entries = tile.data if sparse.issparse(tile) else tile
-        if (missing := np.isnan(entries)).any():
-            total.counts[:, columns] -= sources.dense(member @ (tile != tile)).astype(np.int32)
+        if entries.size:
+            surveys.append(Survey.of(entries.reshape(1, -1), count=True))
+        if entries.size < tile.shape[0] * tile.shape[1]:
+            surveys.append(Survey.of(np.zeros((1, 1)), count=True))
+        entries = entries.astype(float)
+        if np.isnan(entries.sum()):
+            missing = np.isnan(entries)
             entries[missing] = 0
-        total.sums[:, columns] += sources.dense(member @ tile)
-        total.row_totals[rows] += tile.sum(axis=1)
+            _add(total.counts[:, columns], tile, -missing.astype(np.int32), groups[rows])
+        _add(total.sums[:, columns], tile, entries, groups[rows])
+        total.row_totals[rows] += _with_entries(tile, entries).sum(axis=1)
         if total.squares is not None:
-            total.squares[:, columns] += sources.dense(member @ tile**2)
-    return total
+            _add(total.squares[:, columns], tile, entries**2, groups[rows])
+    return total, reduce(operator.add, surveys)
+
+
+def _add(sums: np.ndarray, tile: Any, entries: np.ndarray, groups: np.ndarray) -> None:
+    """Add `entries`, which are laid out as those of `tile`, to their groups."""
+    if sparse.issparse(tile):
+        add_sparse_rows(entries, tile.indices, tile.indptr, groups, sums)
+    else:
+        kept = groups >= 0
+        members = np.ones(kept.sum(), sums.dtype), groups[kept], np.append(0, np.cumsum(kept))
+        sums += sparse.csc_array(members, (len(sums), len(groups))) @ entries
+
+
+def _with_entries(tile: Any, entries: np.ndarray) -> Any:
+    return sparse.csr_array((entries, tile.indices, tile.indptr), tile.shape) if sparse.issparse(tile) else entries
 
 
 def _linear(tile: Any, scale: str, log_base: float) -> Any:
-    """A copy that stays sparse where zero stays zero."""
-    if not sparse.issparse(tile) or scale in ("log2", "mvalue"):
-        return scales.linear_block(sources.dense(tile).T, scale=scale, library_sizes=None, log_base=log_base)
-    tile = sparse.csr_array(tile)
-    entries = scales.linear_block(tile.data, scale=scale, library_sizes=None, log_base=log_base)
-    return sparse.csr_array((entries, tile.indices, tile.indptr), tile.shape)
+    """Stays sparse where zero stays zero."""
+    tile = tile if scale == "log1p" else sources.dense(tile)
+    entries = tile.data if sparse.issparse(tile) else tile
+    return _with_entries(tile, scales.linear_block(entries.T, scale=scale, library_sizes=None, log_base=log_base))
 
 
 def _tiles(values: Any) -> Iterator[tuple[slice, slice, Any]]:

@@ -9,6 +9,7 @@ from .._annotated.inputs import read_values
 from .._annotated.reference import read_groups
 from .._log import info, listing, warn
 from .._matrix import Scale, groups, scales
+from .._matrix.scales import Survey
 
 # Where rows are already sums of cells: the column with their number, from scanpy, decoupler 2, decoupler 1 and us.
 _CELL_COUNTS = ("n_obs_aggregated", "psbulk_cells", "psbulk_n_cells", "n_cells_summed")
@@ -44,44 +45,56 @@ def pseudobulk(
     ``.obsm["true_proportions"]``
         Each cell type's share of the sample's RNA, which is what deconvolution estimates.
     ``.obsm["true_cell_proportions"]``
-        Each cell type's share of the sample's cells.
+        Each cell type's share of the sample's cells. Like ``n_cells_summed``, it is absent where the rows are sums
+        that do not say how many cells they hold.
     """
     scales.check_name(scale)
     samples = read_groups(adata, sample)
     types = None if cell_type is None else _with_unlabelled(read_groups(adata, cell_type))
     values, log1p_base = read_values(adata, layer)
-    survey = groups.survey(values)
-    is_whole = not survey.fractional and survey.low >= 0
-    scale_name: str = "counts" if scale == "auto" and is_whole else scale
-    scale_name = scales.resolve(scale_name, survey, log1p_hint=log1p_base is not None)
-    if survey.missing or (survey.low < 0 and scale_name == "linear"):
-        raise ValueError("The matrix has missing or negative values, so its sums mean nothing. Pass the raw counts.")
-    if scale_name == "log1p":
-        warn("These values were logged, and probably normalised; pass the raw counts with `layer=` if you have them")
+
+    def settle_scale(survey: Survey) -> str:
+        is_whole = not survey.fractional and survey.low >= 0
+        found = scales.resolve("counts" if scale == "auto" and is_whole else scale, survey, log1p_hint=bool(log1p_base))
+        if survey.missing or (survey.low < 0 and found == "linear"):
+            raise ValueError("The matrix has missing or negative values, so its sums mean nothing. Pass raw counts.")
+        return found
+
     codes = samples.codes.astype(int)
-    total = groups.group_sums(values, codes, scale_name, log1p_base or np.e)
+    total, survey, stored_scale = groups.group_sums(values, codes, settle_scale, log1p_base or np.e)
+    if stored_scale == "log1p":
+        warn("These values were logged, and probably normalised; pass the raw counts with `layer=` if you have them")
 
     in_sample = codes >= 0
     obs, codes = table(adata.obs)[in_sample], codes[in_sample]
-    cells = next((obs[name].to_numpy(float) for name in _CELL_COUNTS if name in obs), np.ones(len(obs)))
+    amounts = {"true_proportions": total.row_totals[in_sample]}
     covariates = _covariates(obs.drop(columns=[*_CELL_COUNTS, "psbulk_counts"], errors="ignore"), codes)
     covariates.index = pd.Index(samples.categories.astype(str))
     check_unique(covariates.index, "sample names")
-    covariates["n_cells_summed"] = np.bincount(codes, cells).astype(int)
+    if (cells := _cells_per_row(adata, obs)) is not None:
+        amounts["true_cell_proportions"] = cells
+        covariates["n_cells_summed"] = np.bincount(codes, cells).astype(int)
 
     kept = total.sums.any(axis=1)
     if not kept.all():
         warn(f"Left out samples without any counts: {listing(covariates.index[~kept])}")
-    sums = total.sums[kept].astype(np.int64 if is_whole and scale_name == "counts" else float)
+    sums = total.sums[kept].astype(np.int64 if stored_scale == "counts" and not survey.fractional else float)
     bulk = AnnData(sums, obs=covariates[kept].copy(), var=table(adata.var).copy())
     if types is not None:
-        for key, amounts in (("true_proportions", total.row_totals[in_sample]), ("true_cell_proportions", cells)):
+        for key, amount in amounts.items():
             by_type = np.zeros((len(kept), len(types.categories)))
-            np.add.at(by_type, (codes, types.codes[in_sample]), amounts)
+            np.add.at(by_type, (codes, types.codes[in_sample]), amount)
             shares = by_type[kept] / by_type[kept].sum(axis=1, keepdims=True)
             bulk.obsm[key] = pd.DataFrame(shares, bulk.obs_names, [stored(name) for name in types.categories])
-    info(f"Summed {int(cells.sum()):,} cells into {bulk.n_obs:,} samples")
+    info(f"Summed {len(obs):,} rows into {bulk.n_obs:,} samples")
     return bulk
+
+
+def _cells_per_row(adata: AnnData, obs: pd.DataFrame) -> np.ndarray | None:
+    """None for sums whose cells were not counted, as by scanpy 1.11."""
+    if counted := [name for name in _CELL_COUNTS if name in obs]:
+        return obs[counted[0]].to_numpy(float, na_value=0)
+    return None if "sum" in adata.layers else np.ones(len(obs))
 
 
 def _with_unlabelled(types: pd.Categorical) -> pd.Categorical:
