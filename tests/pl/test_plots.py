@@ -148,6 +148,15 @@ def test_volcano_colours_the_discoveries(study):
     assert ax.texts[0].get_text().startswith(f"{sum(effect[called] < 0)} down, {sum(effect[called] > 0)} up")
 
 
+def test_volcano_of_expression():
+    adata = toast.datasets.simulate_expression(60, 300)
+    toast.tl.csde(adata, "~ disease", proportions="true_proportions", method="classic")
+    assert pl.volcano(adata, "type2", show=False).get_xscale() == "asinh"
+    hits = toast.get.csde_df(adata, "type2", padj_cutoff=0.05).sort_values("feature")
+    expected = hits["effect"] / hits[["level_case", "level_control"]].mean(axis=1)
+    np.testing.assert_allclose(pl.volcano(adata, "type2", relative=True, show=False).lines[1].get_xdata(), expected)
+
+
 def test_a_crowded_volcano_keeps_its_outline():
     adata = toast.datasets.simulate_methylation(12, 60_000, alpha=[2, 2], effect_rate=0)
     toast.tl.csde(adata, "~ disease", proportions="true_proportions", method="classic")

@@ -97,7 +97,8 @@ def text(name: object) -> str:
 
 
 def corner_note(panel: Axes, note: str) -> None:
-    panel.text(0.04, 0.98, note, transform=panel.transAxes, va="top", fontsize="small", color=INK)
+    backing = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
+    panel.text(0.04, 0.98, note, transform=panel.transAxes, va="top", size="small", color=INK, bbox=backing)
 
 
 def name_ticks(panel: Axes, positions: Sequence[float] | np.ndarray, names: Iterable[object]) -> None:
@@ -127,7 +128,8 @@ def draw_points(panel: Axes, x: np.ndarray, y: np.ndarray, colour: str, size: fl
     """Scatter any number of points: of a crowd within a fraction of a marker's width, one is drawn."""
     if len(x) > 5000:
         cells = 250
-        column, row = (((v - v.min()) * ((cells - 1) / (np.ptp(v) or 1))).astype(np.intp) for v in (x, y))
+        places = (panel.xaxis.get_transform().transform(x), y)
+        column, row = (((v - v.min()) * ((cells - 1) / (np.ptp(v) or 1))).astype(np.intp) for v in places)
         occupant = np.full(cells * cells, -1)
         occupant[column * cells + row] = np.arange(len(x))
         kept = np.sort(occupant[occupant >= 0])

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from matplotlib.axes import Axes
 from scipy.special import chdtri
 
+from .. import get
 from .._annotated.tests import read_tests
 from ._canvas import (
     INK,
@@ -30,6 +32,7 @@ def volcano(
     cell_type: str | Sequence[str] | None = None,
     *,
     padj_cutoff: float = 0.05,
+    relative: bool = False,
     key: str = "csde",
     ax: AxesLike = None,
     show: bool | None = None,
@@ -45,25 +48,54 @@ def volcano(
         The cell types to draw; all by default.
     padj_cutoff
         Features are coloured and counted up to this false discovery rate, controlled within each cell type.
+    relative
+        Draw the effect over the mean of the two levels, which suits expression. It passes ±2 only where a fitted level
+        is negative, and such features are drawn at ±2. Those whose mean level is negative are not drawn.
     """
     effects, pvalues, adjusted = (csde_table(adata, key, field) for field in ("effect", "pvalue", "padj"))
     names = _cell_types(effects) if cell_type is None else chosen_types(cell_type, effects.columns)
     if effects[names].isna().all(axis=None) and pvalues[names].notna().any(axis=None):
         raise ValueError("A test of several effects at once has no volcano plot. Use toast.pl.qq, or compare 2 levels.")
-    colours = _test_colours(effects)
+    colours, comparison = _test_colours(effects), _comparison(adata, key)
+    sizes = _relative_effects(adata, key, names) if relative else effects
+    is_beta = read_tests(adata, key)["params"]["scale"] in ("beta", "mvalue")
     canvas = Canvas.open(ax, len(names))
     for panel, name in zip(canvas.axes, names, strict=True):
-        x, y = effects[name].to_numpy(), _minus_log(pvalues[name].to_numpy())
-        tested = np.isfinite(x) & np.isfinite(y)
-        called = tested & (adjusted[name].to_numpy() <= padj_cutoff)
-        for subset, colour in ((tested & ~called, MUTED), (called, colours[name])):
+        x, y = sizes[name].to_numpy(), _minus_log(pvalues[name].to_numpy())
+        drawn, called = np.isfinite(x) & np.isfinite(y), adjusted[name].to_numpy() < padj_cutoff
+        _set_effect_axis(panel, np.abs(x[drawn]), compress=not (relative or is_beta))
+        for subset, colour in ((drawn & ~called, MUTED), (drawn & called, colours[name])):
             draw_points(panel, x[subset], y[subset], colour)
-        reach = 1.05 * (np.abs(x[tested]).max(initial=0) or 1)
-        panel.set(xlim=(-reach, reach), ylim=(0, 1.15 * y[tested].max(initial=1)))
-        counts = f"{(x[called] < 0).sum():,} down, {(x[called] > 0).sum():,} up at FDR {padj_cutoff:g}"
-        corner_note(panel, counts if tested.any() else "not tested")
-    canvas.label("Effect", _MINUS_LOG_P, names, _comparison(adata, key))
+        panel.set_ylim(0, 1.15 * y[drawn].max(initial=1))
+        up = effects[name].to_numpy()[called] > 0
+        counts = f"{(~up).sum():,} down, {up.sum():,} up at FDR {padj_cutoff:g}"
+        corner_note(panel, counts if drawn.any() else "not tested")
+    titles = ["" if "between" in read_tests(adata, key)["params"] else name for name in names]
+    canvas.label("Relative effect" if relative else "Effect", _MINUS_LOG_P, titles, comparison)
     return canvas.finish(show, return_fig)
+
+
+def _relative_effects(adata: AnnData, key: str, names: list[str]) -> pd.DataFrame:
+    rows = {name: get.csde_df(adata, name, key=key).set_index("feature")["relative_effect"] for name in names}
+    sizes = pd.DataFrame(rows, index=adata.var_names).clip(-2, 2)
+    if sizes.isna().all(axis=None):
+        raise ValueError(f"The test under {key!r} has no relative effects. Leave out `relative=True`.")
+    return sizes
+
+
+def _set_effect_axis(panel: Axes, sizes: np.ndarray, *, compress: bool) -> None:
+    """Symmetric about zero. Changes in expression span orders of magnitude, which `compress` spreads out."""
+    reach = sizes.max(initial=0) or 1.0
+    if compress and len(sizes) and reach > 100 * (typical := np.median(sizes)) > 0:
+        first, last = np.ceil(np.log10(typical)) + 1, np.floor(np.log10(reach))
+        ticks = 10.0 ** np.unique([min(first, last), last])
+        panel.set_xscale("asinh", linear_width=ticks[0] / 10)
+        panel.set_xticks([*-ticks[::-1], 0, *ticks])
+        panel.minorticks_off()
+        reach *= 1.5
+    else:
+        panel.locator_params(axis="x", nbins=5)
+    panel.set_xlim(-1.05 * reach, 1.05 * reach)
 
 
 def qq(
