@@ -1,0 +1,94 @@
+"""The steps of the method, in order."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._kernels.contrasts import LeastSquares
+from ..._matrix import Matrix
+from ..classic import Path
+from . import count, loop, trust
+from .modules import find_modules
+from .pool import Pool
+from .search import Candidates
+
+FEWEST_SAMPLES = 5
+
+
+class Counted(NamedTuple):
+    best: int  # 1 where no features vary together more than noise would
+    scores: dict[int, float]
+
+
+class Estimate(NamedTuple):
+    path: Path
+    scores: np.ndarray  # the criterion at each iteration
+    marker_strength: np.ndarray
+    stability: np.ndarray
+
+    @property
+    def trust(self) -> np.ndarray:
+        return np.sqrt(self.marker_strength) * self.stability**2
+
+
+class Search:
+    """The candidate modules of a matrix, which serve for any K. They grow from the features `seeds`, or from all."""
+
+    def __init__(self, matrix: Matrix, covariates: np.ndarray, seeds: np.ndarray | None = None, n_features: int = 0):
+        self.matrix = matrix
+        self.pool = pool = Pool.of(matrix, covariates, np.empty(0, int) if seeds is None else seeds, n_features)
+        self.n_free_samples = matrix.n_samples - pool.covariates.shape[1]
+        if self.n_free_samples < FEWEST_SAMPLES:
+            raise ValueError(
+                f"The robust method needs at least {FEWEST_SAMPLES} samples, and one more for each column of the "
+                f"covariates; there are {matrix.n_samples}. With a reference, use `toast.tl.deconvolve`."
+            )
+        starts = np.flatnonzero(np.isin(pool.features, pool.features if seeds is None else seeds))
+        if len(pool.features) < 3 or not len(starts):
+            raise ValueError(
+                "Too few features vary among the samples, are known in half of them and are not zero in a fifth. "
+                "Check the matrix, `mask_var` and `init`."
+            )
+        self.candidates = Candidates(pool, find_modules(pool, starts))
+
+    def count(self, most: int, rng: np.random.Generator) -> Counted:
+        most = min(most, max(2, self.n_free_samples // 2), max(2, len(self.pool.features) // 2))
+        scores = count.scan(self.candidates, most, rng)
+        has_structure = trust.marker_strength(self.pool, self.candidates.modules).any()
+        return Counted(max(scores, key=scores.__getitem__) if has_structure else 1, scores)
+
+    def estimate(self, k: int, settings: loop.Settings, rng: np.random.Generator) -> Estimate:
+        pool = self.pool
+        if k >= self.n_free_samples or k > len(pool.features):
+            raise ValueError(
+                f"n_cell_types={k} is too large for {self.n_free_samples} samples beyond the covariates and "
+                f"{len(pool.features)} features that vary. Ask for fewer."
+            )
+        steps = loop.iterate(pool, self.candidates.best(k, rng), settings)
+        best = loop.best_of(steps)
+        simplex, selected, proportions = steps[best]
+        if np.linalg.matrix_rank(proportions, rtol=1e-8) < k:
+            raise ValueError(f"The samples vary in too few ways for {k} cell types. Ask for fewer.")
+        order = np.argsort(-proportions.mean(axis=0), kind="stable")
+        iterations = np.array([step.proportions[:, order] for step in steps])
+        return Estimate(
+            Path(iterations, _rmse(self.matrix, iterations), best, pool.features[selected]),
+            np.array([step.simplex.score for step in steps]),
+            trust.marker_strength(pool, simplex.modules)[order],
+            trust.stability(pool, self.candidates.modules, iterations[best], rng),
+        )
+
+
+def _rmse(matrix: Matrix, iterations: np.ndarray) -> np.ndarray:
+    """For each iteration, of the least-squares fit of every feature, in one pass."""
+    models = [LeastSquares(proportions) for proportions in iterations]
+    bases = np.hstack([model.basis for model in models])
+
+    def sums(block: np.ndarray) -> tuple[np.ndarray, ...]:
+        total = np.vdot(block, block)
+        if np.isnan(total):
+            return np.array([np.nansum(model(block).rss) for model in models]), np.sum(~np.isnan(block))
+        return total - ((block @ bases) ** 2).sum(axis=0).reshape(len(models), -1).sum(axis=1), np.array(block.size)
+
+    squares, n_values = matrix.sum(sums, label="measuring the fit")
+    return np.sqrt(np.maximum(squares, 0) / n_values)
