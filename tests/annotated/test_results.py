@@ -45,7 +45,12 @@ def test_results_survive_storage(adata, tmp_path, kind):
     for key in ("csde", "pair", "weights"):
         pd.testing.assert_frame_equal(toast.get.csde_df(stored, key=key), toast.get.csde_df(adata, key=key))
     assert set(toast.get.csde_df(stored, "T/NK")["cell_type"]) == {"T/NK"}
-    refine(stored, 2)
+    if kind == "zarr":
+        stored = ad.experimental.read_lazy(tmp_path / "study.zarr")
+        pd.testing.assert_frame_equal(toast.get.csde_df(stored), toast.get.csde_df(adata), check_dtype=False)
+    refine(stored, 2, mask_var="proportions_selected")
+    tested = stored.varm["proportions_profiles"].notna().all(axis=1)
+    assert tested.tolist() == adata.var["proportions_selected"].tolist()
     assert stored.obsm["proportions"].shape[1] == 2
 
 

@@ -10,7 +10,7 @@ from anndata import AnnData
 from .._matrix import Matrix
 from .inputs import table
 from .names import stored
-from .results import Field, check_key, occupied, spread, write_result
+from .results import Field, check_key, occupied, read_result, spread, write_result
 
 TOOLS = ("refine", "deconvolve")
 
@@ -28,7 +28,10 @@ def _fields(key: str) -> list[Field]:
 def check_composition_key(adata: AnnData, key: str) -> None:
     check_key(adata, key, _fields(key), TOOLS)
     # The user may have put their own proportions over ours. Values tell, since names and order may change.
-    if key in adata.obsm and not np.isin(np.asarray(table(adata.obsm[key])), adata.uns[key]["estimate"]).all():
+    if (
+        key in adata.obsm
+        and not np.isin(np.asarray(table(adata.obsm[key])), read_result(adata, key, TOOLS)["estimate"]).all()
+    ):
         raise occupied("obsm", key)
 
 

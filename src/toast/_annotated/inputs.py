@@ -40,7 +40,8 @@ def read_mask(adata: AnnData, mask_var: Mask) -> np.ndarray | None:
     if mask_var is None:
         return None
     if isinstance(mask_var, str):
-        mask_var = table(adata.var).iloc[:, locate(mask_var, adata.var.columns, ".var column")]
+        var = table(adata.var)
+        mask_var = var.iloc[:, locate(mask_var, var.columns, ".var column")]
     elif isinstance(mask_var, pd.Series):
         mask_var = mask_var.reindex(adata.var_names)
     mask = np.asarray(mask_var)

@@ -12,6 +12,7 @@ from anndata import AnnData
 
 from .._log import listing
 from .._matrix import Matrix
+from .._matrix.sources import is_dask
 from .inputs import table
 
 FORMAT_VERSION = 1
@@ -81,7 +82,7 @@ def read_result(adata: AnnData, key: str, tools: Collection[str]) -> Mapping[str
         raise ValueError(f"There is no result of {calls} under {key!r}. Run it first, or use one of: {found}.")
     if adata.uns[key]["format_version"] > FORMAT_VERSION:
         raise ValueError(f"The result under {key!r} comes from a newer release of toast. Upgrade to read it.")
-    return adata.uns[key]
+    return _loaded(adata.uns[key])
 
 
 def spread(values: np.ndarray, matrix: Matrix, n_vars: int, fill: Any = np.nan) -> np.ndarray:
@@ -104,11 +105,18 @@ def storable(value: Any) -> Any:
     return value
 
 
+def _loaded(value: Any) -> Any:
+    """`anndata.experimental.read_lazy` leaves even the arrays of `.uns` on disk."""
+    if isinstance(value, Mapping):
+        return {name: _loaded(each) for name, each in value.items()}
+    return np.asarray(value) if is_dask(value) else table(value)
+
+
 def _tool(adata: AnnData, key: str) -> str | None:
     record = adata.uns.get(key)
     return record.get("tool") if isinstance(record, Mapping) and "format_version" in record else None
 
 
 def _written(adata: AnnData, key: str) -> set[Field]:
-    fields = adata.uns[key]["fields"] if _tool(adata, key) else ()
+    fields = _loaded(adata.uns[key]["fields"]) if _tool(adata, key) else ()
     return {(slot, name) for slot, name in (field.split(".", 1) for field in fields)}

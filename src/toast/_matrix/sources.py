@@ -31,7 +31,11 @@ def is_dask(values: Any) -> bool:
 
 
 def in_memory(values: Any) -> bool:
-    return isinstance(values, np.ndarray) and not isinstance(values, np.memmap)
+    return isinstance(values, np.ndarray) and not _mapped(values)
+
+
+def _mapped(values: Any) -> bool:
+    return isinstance(values, np.memmap) or (isinstance(values, np.ndarray) and _mapped(values.base))
 
 
 def readable_by_feature(values: Any) -> Any:
@@ -104,7 +108,7 @@ def _client(values: Any) -> Any:
 
 
 def _loaded(values: Any) -> Any:
-    if isinstance(values, np.memmap):
+    if _mapped(values):
         return np.array(values)
     return values.compute(scheduler="synchronous") if is_dask(values) else values
 
