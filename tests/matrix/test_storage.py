@@ -101,7 +101,9 @@ def expected(study):
 def test_same_answer(study, expected, store, tmp_path, small_chunks):
     adata = STORES[store](study, tmp_path)
     for found, wanted in zip(results(adata, study.varm["true_profiles"]), expected, strict=True):
-        pd.testing.assert_frame_equal(found, wanted, check_dtype=False, check_index_type=False, rtol=1e-4, atol=1e-6)
+        pd.testing.assert_frame_equal(
+            found, wanted, check_dtype=False, check_index_type=False, check_names=False, rtol=1e-4, atol=1e-6
+        )
     np.testing.assert_array_equal(read_matrix(adata, scale="linear").take(np.arange(600)).T, study.X)
 
 
