@@ -129,6 +129,20 @@ def test_convergence(refined):
     assert choice.get_xdata()[0] == refined.uns["free"]["best_iteration"]
 
 
+def test_convergence_of_the_robust_method_shows_its_score(study):
+    adata = toast.tl.refine(study, 3, copy=True)
+    _, beside = pl.convergence(adata, return_fig=True).axes
+    np.testing.assert_array_equal(beside.lines[0].get_ydata(), adata.uns["proportions"]["score"])
+
+
+@pytest.mark.parametrize("method", ["robust", "bic"])
+def test_n_cell_types(study, method):
+    adata = toast.tl.estimate_n_cell_types(study, method=method, copy=True)
+    curve, choice = pl.n_cell_types(adata, show=False).lines
+    np.testing.assert_array_equal(curve.get_xydata(), adata.uns["n_cell_types"]["scores"][["n_cell_types", "score"]])
+    assert choice.get_xdata()[0] == adata.uns["n_cell_types"]["best"]
+
+
 def test_markers_are_the_named_features_standardised(study):
     ax = pl.markers(study, n_markers=4, show=False)
     names = [label.get_text() for label in ax.get_yticklabels()]
@@ -148,13 +162,14 @@ def test_volcano_colours_the_discoveries(study):
     assert ax.texts[0].get_text().startswith(f"{sum(effect[called] < 0)} down, {sum(effect[called] > 0)} up")
 
 
-def test_volcano_of_expression():
+@pytest.mark.parametrize(("between", "test"), [(None, "type2"), (("type1", "type2"), "type1 vs type2")])
+def test_volcano_of_expression(between, test):
     adata = toast.datasets.simulate_expression(60, 300)
-    toast.tl.csde(adata, "~ disease", proportions="true_proportions", method="classic")
-    assert pl.volcano(adata, "type2", show=False).get_xscale() == "asinh"
-    hits = toast.get.csde_df(adata, "type2", padj_cutoff=0.05).sort_values("feature")
-    expected = hits["effect"] / hits[["level_case", "level_control"]].mean(axis=1)
-    np.testing.assert_allclose(pl.volcano(adata, "type2", relative=True, show=False).lines[1].get_xdata(), expected)
+    toast.tl.csde(adata, "~ disease", between=between, proportions="true_proportions", method="classic")
+    assert pl.volcano(adata, test, show=False).get_xscale() == "asinh"
+    hits = toast.get.csde_df(adata, test, padj_cutoff=0.05).sort_values("feature")
+    drawn = pl.volcano(adata, test, relative=True, show=False).lines[1].get_xdata()
+    np.testing.assert_allclose(drawn, hits["relative_effect"].dropna().clip(-2, 2))
 
 
 def test_a_crowded_volcano_keeps_its_outline():

@@ -6,7 +6,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from .._annotated import read_result, table
-from ._canvas import INK, MUTED, AxesLike, Canvas, Drawn, group_colours
+from ._canvas import INK, AxesLike, Canvas, Drawn, group_colours
+
+_SCORE_COLOUR = "#2a9d8f"
 
 
 def convergence(
@@ -19,6 +21,7 @@ def convergence(
 ) -> Drawn:
     """Plot the RMSE at each iteration of :func:`toast.tl.refine`, and mark the iteration that it returned.
 
+    The classic method returns the smallest RMSE. The robust one returns the highest score, which has its own axis.
     The parameters and the return value are those of :func:`proportions`.
     """
     result = read_result(adata, key, ["refine"])
@@ -26,6 +29,11 @@ def convergence(
     canvas = Canvas.open(ax, size=(3.8, 2.8))
     _draw_choice(canvas.axes[0], np.arange(len(rmse)), rmse, best, f"returned: iteration {best}")
     canvas.label("Iteration", "RMSE")
+    if "score" in result:
+        beside = canvas.axes[0].twinx()
+        beside.plot(np.asarray(result["score"]), "s--", color=_SCORE_COLOUR, markersize=3.5, linewidth=1.2)
+        beside.set_ylabel("Simplex score", color=_SCORE_COLOUR)
+        beside.spines["top"].set_visible(False)
     return canvas.finish(show, return_fig)
 
 
@@ -44,14 +52,9 @@ def n_cell_types(
     result = read_result(adata, key, ["estimate_n_cell_types"])
     scores, best, method = table(result["scores"]), int(result["best"]), result["params"]["method"]
     canvas = Canvas.open(ax, size=(3.8, 2.8))
-    (panel,) = canvas.axes
-    candidates = scores["n_cell_types"].to_numpy()
-    if "threshold" in scores:
-        panel.plot(candidates, scores["threshold"], "--", color=MUTED, label="threshold")
-        panel.set_ylim(-0.03, 1.03)
     choice = f"chosen: {best}" if best > 1 else "chosen: 1 (no mixture found)"
-    _draw_choice(panel, candidates, scores["score"].to_numpy(), best, choice)
-    canvas.label("Number of cell types", "Trust in the weakest component" if method == "robust" else method.upper())
+    _draw_choice(canvas.axes[0], scores["n_cell_types"].to_numpy(), scores["score"].to_numpy(), best, choice)
+    canvas.label("Number of cell types", "Simplex score" if method == "robust" else method.upper())
     return canvas.finish(show, return_fig)
 
 
@@ -59,4 +62,4 @@ def _draw_choice(panel: Axes, steps: np.ndarray, scores: np.ndarray, chosen: int
     panel.plot(steps, scores, "o-", color=INK, markersize=3.5, linewidth=1.2)
     panel.axvline(chosen, color=group_colours(2)[1], linewidth=1.2, label=label, zorder=1)
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    panel.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+    panel.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1))

@@ -8,8 +8,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from scipy.special import chdtri
 
-from .. import get
-from .._annotated.tests import read_tests
+from .._annotated.tests import read_levels, read_tests
 from ._canvas import (
     INK,
     MUTED,
@@ -57,7 +56,7 @@ def volcano(
     if effects[names].isna().all(axis=None) and pvalues[names].notna().any(axis=None):
         raise ValueError("A test of several effects at once has no volcano plot. Use toast.pl.qq, or compare 2 levels.")
     colours, comparison = _test_colours(effects), _comparison(adata, key)
-    sizes = _relative_effects(adata, key, names) if relative else effects
+    sizes = _relative_effects(adata, key, effects) if relative else effects
     is_beta = read_tests(adata, key)["params"]["scale"] in ("beta", "mvalue")
     canvas = Canvas.open(ax, len(names))
     for panel, name in zip(canvas.axes, names, strict=True):
@@ -75,12 +74,16 @@ def volcano(
     return canvas.finish(show, return_fig)
 
 
-def _relative_effects(adata: AnnData, key: str, names: list[str]) -> pd.DataFrame:
-    rows = {name: get.csde_df(adata, name, key=key).set_index("feature")["relative_effect"] for name in names}
-    sizes = pd.DataFrame(rows, index=adata.var_names).clip(-2, 2)
-    if sizes.isna().all(axis=None):
+def _relative_effects(adata: AnnData, key: str, effects: pd.DataFrame) -> pd.DataFrame:
+    """Those of `get.csde_df`, whose sorted table takes too long for a whole array."""
+    levels, between = read_levels(adata, key), "between" in read_tests(adata, key)["params"]
+    if not levels.size or (between and "variable" in read_tests(adata, key)):
         raise ValueError(f"The test under {key!r} has no relative effects. Leave out `relative=True`.")
-    return sizes
+    effects = effects[_cell_types(effects)]
+    middle = levels[:, int(between) :, 0] + effects.to_numpy() / 2
+    return pd.DataFrame(
+        np.clip(effects.to_numpy() / np.where(middle > 0, middle, np.nan), -2, 2), columns=effects.columns
+    )
 
 
 def _set_effect_axis(panel: Axes, sizes: np.ndarray, *, compress: bool) -> None:
