@@ -13,7 +13,7 @@ from .study import Study
 
 def test(matrix: Matrix, model: Model, contrasts: Sequence[np.ndarray], *, min_variance_quantile: float) -> Tests:
     """Test each contrast in each feature. Constant features, and contrasts that gaps leave open, give NaN."""
-    study, _ = Study.learn(matrix, model, min_variance_quantile)
+    study = Study.learn(matrix, model, min_variance_quantile)
     return Tests(*matrix.map(partial(_test_block, study, contrasts), label="testing"))
 
 

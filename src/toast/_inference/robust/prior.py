@@ -5,7 +5,7 @@ import numpy as np
 from ..._kernels.robust.state import Prior
 from .problem import Problem
 
-ITERATIONS = 8
+ITERATIONS = 12
 START_WEIGHT = 10  # the starting prior counts for this many features, so a small panel stays near it
 
 

@@ -7,26 +7,33 @@ from typing import Self
 import numpy as np
 
 from ..._kernels.robust.features import test_features
-from ..._kernels.robust.state import Layout, Prior, Results, aligned_zeros, empty_work
+from ..._kernels.robust.state import FRACTION, POSITIVE, SIGNED, Layout, Prior, Results, aligned_zeros, empty_work
 from ..._matrix import Matrix
 from ..model import Model
+from .libraries import size_factors
 
 
 @dataclass(frozen=True)
 class Problem:
     layout: Layout
     to_model: np.ndarray  # the model's coefficients are to_model @ the layout's
-    cell_types: np.ndarray  # which of the model's types the layout holds
+    column_types: np.ndarray  # for each of the model's columns, the position of its cell type in the layout
+    size_factors: np.ndarray | None  # for counts
     order: np.ndarray | None  # the samples, grouped by subject
     subjects: np.ndarray | None  # where each subject starts in that order, then the number of samples
 
     @classmethod
-    def of(cls, matrix: Matrix, model: Model, support: int) -> Self:
+    def of(cls, matrix: Matrix, model: Model, sample: np.ndarray) -> Self:
+        """`sample` is a block of representative features."""
         cell_types = np.unique(model.cell_type[model.cell_type >= 0])
         to_model, bounds = _separate_levels(model, cell_types)
         order, subjects = _group_by_subject(model)
         samples = slice(None) if order is None else order
-        per_read = np.zeros(matrix.n_samples) if matrix.library_sizes is None else 1e6 / matrix.library_sizes
+        per_read, factors = np.zeros(matrix.n_samples), None
+        if matrix.library_sizes is not None:
+            factors = size_factors(sample, model.design, matrix.library_sizes)
+            per_read = 1e6 / (matrix.library_sizes * factors)
+        signed = (sample < 0).sum() > 0.01 * sample.size
         design = aligned_zeros(model.design.shape[::-1])
         design[:] = (model.design @ to_model)[samples].T
         layout = Layout(
@@ -34,17 +41,21 @@ class Problem:
             bounds=bounds,
             covariates=np.ascontiguousarray(_standardise(model.covariates)[samples].T),
             per_read=per_read[samples],
-            support=support,
+            support=FRACTION if matrix.scale == "beta" else SIGNED if signed else POSITIVE,
         )
-        return cls(layout, to_model, cell_types, order, subjects)
+        return cls(layout, to_model, np.searchsorted(cell_types, model.cell_type), factors, order, subjects)
 
     @property
     def n_types(self) -> int:
-        return len(self.cell_types)
+        return len(self.layout.bounds) - 1
 
     @property
     def n_parameters(self) -> int:
         return self.n_types + 2 + len(self.layout.covariates)
+
+    def type_of(self, contrasts: Sequence[np.ndarray]) -> list[int]:
+        """For contrasts within one cell type each, the positions of those types in the layout."""
+        return [self.column_types[np.abs(contrast).sum(axis=0).argmax()] for contrast in contrasts]
 
     def fit(
         self,
@@ -63,6 +74,7 @@ class Problem:
         shapes = [(p,), (self.n_types,), (), (r,), (t,), (t,), (t,), (c,), (2,)]
         shapes += [(c * parameter_factor, c), (r, p * estimate_root)]
         results = Results(*(np.full((len(block), *shape), np.nan) for shape in shapes))
+        block = block if self.size_factors is None else block / self.size_factors
         block = block if self.order is None else block.take(self.order, axis=1)
         work = empty_work(self.layout, c, max(sizes, default=1))
         test_features(block, self.layout, self.subjects, prior, rows, np.cumsum([0, *sizes]), work, results)

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ..._kernels.robust.state import FRACTION, POSITIVE, SIGNED, Prior, Results
+from ..._kernels.robust.state import Prior, Results
 from ..._matrix import Matrix
 from ..model import Model
 from .bias import learn_bias
@@ -14,7 +14,7 @@ from .prior import learn_prior
 from .problem import Problem
 
 SAMPLE = 4000
-PRIOR_SAMPLE = 800
+PRIOR_SAMPLE = 600
 FEATURES_PER_FLOOR = 200
 
 
@@ -26,20 +26,20 @@ class Study:
     floors: np.ndarray
 
     @classmethod
-    def learn(cls, matrix: Matrix, model: Model, min_variance_quantile: float) -> tuple[Self, np.ndarray]:
-        """The study, and the block of features that it was learnt from."""
+    def learn(cls, matrix: Matrix, model: Model, min_variance_quantile: float) -> Self:
         sample = _representative_features(matrix)
-        negative = (sample < 0).sum() > 0.01 * sample.size
-        problem = Problem.of(matrix, model, FRACTION if matrix.scale == "beta" else SIGNED if negative else POSITIVE)
+        problem = Problem.of(matrix, model, sample)
         prior = learn_prior(problem, sample[spaced(len(sample), PRIOR_SAMPLE)])
         fitted = problem.fit(sample, prior)
         prior = prior._replace(bias=learn_bias(problem, prior, fitted))
-        return cls(problem, prior, *_floors(_means(sample), fitted.variance, min_variance_quantile)), sample
+        return cls(problem, prior, *_floors(feature_means(sample), fitted.variance, min_variance_quantile))
 
     def test(self, block: np.ndarray, contrasts: Sequence[np.ndarray], *, estimate_root: bool = False) -> Results:
         """The tests of a block, with each variance raised to its floor."""
         results = self.problem.fit(block, self.prior, contrasts, estimate_root=estimate_root)
-        raised = np.maximum(np.interp(_means(block), self.floor_means, self.floors) / results.variance, 1)[:, None]
+        raised = np.maximum(np.interp(feature_means(block), self.floor_means, self.floors) / results.variance, 1)[
+            :, None
+        ]
         return results._replace(stat=results.stat / raised, se=results.se * np.sqrt(raised))
 
 
@@ -56,7 +56,7 @@ def _representative_features(matrix: Matrix) -> np.ndarray:
     return matrix.take(ranked[spaced(len(ranked), SAMPLE)])
 
 
-def _means(block: np.ndarray) -> np.ndarray:
+def feature_means(block: np.ndarray) -> np.ndarray:
     means = block.mean(axis=1)
     gaps = block[np.isnan(means)]
     means[np.isnan(means)] = np.nansum(gaps, axis=1) / np.maximum((gaps == gaps).sum(axis=1), 1)
@@ -64,7 +64,7 @@ def _means(block: np.ndarray) -> np.ndarray:
 
 
 def _variances(block: np.ndarray) -> tuple[np.ndarray]:
-    block -= _means(block)[:, None]
+    block -= feature_means(block)[:, None]
     np.copyto(block, 0, where=np.isnan(block))
     return (np.einsum("ij,ij->i", block, block),)
 

@@ -19,7 +19,8 @@ from .variance import (
 )
 from .wald import aim, describe_samples, locate, log_volume, moderate, weigh_evidence
 
-REFITS = 1
+MAX_REFITS = 3
+SETTLED = 0.4  # a step of the log variances after which new weights would change nothing
 
 
 @inlined
@@ -72,16 +73,17 @@ def fit_independent(layout: Layout, prior: Prior, seen: int, unit: float, mean: 
         mean = dot(fit.weight, values) / total(fit.weight)
     set_basis(layout, values, unit, max(mean, 1e-9), first, scale, errors, scratch)
     start_parameters(prior, first, scale, errors)
-    set_variance(layout.covariates, errors, scratch)
     predict_left_out(first, scale, miss, doubt)
-    for refit in range(REFITS + 1):
-        improve_parameters(prior, miss, doubt, errors, work.system, scratch)
+    set_variance(layout.covariates, errors, scratch)
+    for refits in range(MAX_REFITS + 1):
+        step = improve_parameters(prior, miss, doubt, errors, work.system, scratch)
         set_variance(layout.covariates, errors, scratch)
-        if refit < REFITS:
-            set_weights(miss, doubt, errors, fit.weight)
-            weigh(design, values, fit, True)
-            decompose(fit)
-            predict_left_out(fit, regress(fit) / df, miss, doubt)
+        if refits == MAX_REFITS or (refits > 0 and step < SETTLED):
+            break
+        set_weights(miss, doubt, errors, fit.weight)
+        weigh(design, values, fit, True)
+        decompose(fit)
+        predict_left_out(fit, regress(fit) / df, miss, doubt)
     return df
 
 

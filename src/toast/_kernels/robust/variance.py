@@ -7,15 +7,23 @@ from .fit import SLACK
 from .rows import back_solve, dot, factorise, forward_solve, project
 from .state import FRACTION, POSITIVE, SIGNED, Errors, Fit, Layout, Prior
 
-OUTLYING = 3.0**2  # a squared standardised residual past which a sample loses weight
 MAX_STEP = 1.5
 
 
 @inlined
+def outlying(n: int) -> float:
+    """The squared standardised residual past which a sample loses weight.
+
+    It grows with the study, because trimming a skewed tail brings a bias that only a small study can afford.
+    """
+    return max(9.0, 2 * np.log(n))
+
+
+@inlined
 def damp_leverage(fit: Fit, errors: Errors, rank: int, df: int) -> None:
-    """Let no sample outweigh the prediction from the others by more than 2 to 1, or thrice the average odds."""
+    """Let no sample outweigh the prediction from the others by more than 3 to 1, or thrice the average odds."""
     weight, leverage, damping = fit.weight, fit.leverage, errors.damping
-    limit = max(2.0, 3 * rank / df)
+    limit = 3 * max(1.0, rank / df)
     for i in range(len(weight)):
         odds = leverage[i] / (limit * max(1 - leverage[i], 1e-4))
         damping[i] = max(1.0, odds) if weight[i] > 0 else np.inf
@@ -64,7 +72,7 @@ def set_basis(
         for k in range(j, p):
             coef_variance[j] += scale * column[k] ** 2
 
-    least = 0.1 * room_at(mean, unit, support) + 1e-10
+    least = 0.3 * room_at(mean, unit, support) + 1e-10
     per_typical = 1 / spread(mean, 1.0, 1e-8 * least, unit, support)
     for k in range(n_types):
         signal = noise = 0.0
@@ -72,7 +80,7 @@ def set_basis(
             signal += coef[j] ** 2
             noise += coef_variance[j]
         # Covariates move a variance only as far as their effect on the level stands out from noise.
-        kept = 1 - 2 * noise / signal if signal > 2 * noise else 0.0
+        kept = 1 - 3 * noise / signal if signal > 3 * noise else 0.0
         level, doubt = coef[k], np.sqrt(coef_variance[k] + least**2)
         for i in range(n):
             basis[k, i] = level * design[k, i]
@@ -158,8 +166,8 @@ def predict_left_out(fit: Fit, scale: float, miss: np.ndarray, doubt: np.ndarray
 @inlined
 def improve_parameters(
     prior: Prior, miss: np.ndarray, doubt: np.ndarray, errors: Errors, system: np.ndarray, work: np.ndarray
-) -> None:
-    """One step of Fisher scoring, solved as least squares.
+) -> float:
+    """One step of Fisher scoring, solved as least squares. Returns the largest change of a parameter.
 
     `system` has a row per parameter and one for the response, and a column per sample, one for the information
     that samples share through the fit, one per row of the prior, and one that steadies the overall scale.
@@ -168,11 +176,13 @@ def improve_parameters(
     count, n = shares.shape
     free, tied, step = work[0], work[1], work[2]
     response, worth = system[count], np.sqrt(prior.information)
-    total_tied = 1e-300
+    limit, total_tied = outlying(n), 1e-300
     for i in range(n):
         per_total = 1 / (variance[i] + doubt[i])
         own = variance[i] * per_total
-        response[i] = worth * (min(miss[i] * per_total, OUTLYING) - 1)
+        square = miss[i] * per_total
+        # An outlier counts for what its falling weight adds to the variance of the estimates.
+        response[i] = worth * (min(square, 2 + (limit - 2) * limit / square) - 1)
         free[i], tied[i] = worth * own, own * (1 - own)
         total_tied += tied[i]
     for d in range(count):
@@ -191,18 +201,22 @@ def improve_parameters(
     project(system, count, response, step)
     forward_solve(errors.factor, count, step)
     back_solve(errors.factor, count, step, step)
-    longest = MAX_STEP
+    longest = 0.0
     for c in range(count):
+        if c < len(errors.basis):  # scoring is nearly exact for the variance itself, and not for its log
+            step[c] = np.log(max(1 + step[c], 0.25))
         longest = max(longest, abs(step[c]))
     for c in range(count):
-        parameters[c] += step[c] * MAX_STEP / longest
+        parameters[c] += step[c] * min(MAX_STEP / longest, 1.0)
+    return longest
 
 
 @inlined
 def set_weights(miss: np.ndarray, doubt: np.ndarray, errors: Errors, weight: np.ndarray) -> None:
     """Inverse variances, falling with the fourth power of an outlier's distance."""
     variance, damping, inflation = errors.variance, errors.damping, errors.inflation
+    limit = outlying(len(weight))
     for i in range(len(weight)):
-        excess = min(max(1.0, miss[i] / (OUTLYING * (variance[i] + doubt[i]))), 1e50)
+        excess = min(max(1.0, miss[i] / (limit * (variance[i] + doubt[i]))), 1e50)
         inflation[i] = damping[i] * excess * excess
         weight[i] = 1 / (variance[i] * inflation[i])

@@ -8,8 +8,10 @@ from .rows import dot, factorise, forward_solve, project, subtract, whiten
 from .state import Errors, Fit
 
 # The variance model counts for this many degrees of freedom against the sandwich estimate.
-MODEL_DF = 20.0
-SKEW = 1.0
+MODEL_DF = 60.0
+# The share of a gamma distribution's kurtosis that is left to allow for, once outliers have lost weight.
+SKEW = 0.3
+MIN_DF = 0.1
 
 
 @inlined
@@ -87,7 +89,9 @@ def weigh_evidence(
     for i in range(len(influence)):
         concentration += influence[i] ** 2 * traits[4, i]
         kurtosis += influence[i] ** 2 * traits[5, i]
-    return work[0], max(work[1] - uncertainty * work[2], 0.0), uncertainty, work[3], 1 / concentration, count * kurtosis
+    # The prior absorbs half of what noisy weights cost one estimate; several also differ in how well each is known.
+    added = max(work[1] - uncertainty * work[2], 0.0) * (1 - 0.5 / count)
+    return work[0], added, uncertainty, work[3], 1 / concentration, count * kurtosis
 
 
 @inlined
@@ -95,4 +99,4 @@ def moderate(uncertainty: float, sandwich: float, sandwich_df: float, kurtosis: 
     """The factor on the model's variance, and the degrees of freedom of the test."""
     trust = sandwich_df / (sandwich_df + MODEL_DF)
     inverse_df = (1 - trust**2) * uncertainty / 2 + trust**2 / sandwich_df + SKEW * kurtosis
-    return 1 + trust * (sandwich - 1), 1 / inverse_df
+    return 1 + trust * (sandwich - 1), max(1 / inverse_df, MIN_DF)

@@ -1,0 +1,113 @@
+"""Posterior probabilities of cell-type-specific changes."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .. import _annotated as annotated
+from .._annotated.tests import read_model, read_statistic, read_tests
+from .._inference.posterior import MAX_CELL_TYPES, posterior
+from .._log import info, listing
+from .._matrix import single_threaded_blas
+
+Tree = Sequence["str | Tree"]
+
+
+@single_threaded_blas()
+def csde_posterior(
+    adata: AnnData, *, key: str = "csde", tree: Tree | None = None, copy: bool = False
+) -> AnnData | None:
+    """Give the probability of a change in each feature and cell type, weighing all types together.
+
+    Related cell types tend to change together, and most do not change at all. A tree prior learns both from the data,
+    as CeDAR does (Chen, Li and Wu 2023), and so ranks changes better than one test per type.
+    The estimates are those of the robust model, whichever method :func:`csde` ran with.
+
+    Parameters
+    ----------
+    adata
+        With a result of :func:`csde` that has a column for each cell type, of which there may be up to 14.
+    key
+        Where that result is stored.
+    tree
+        Nested lists of cell types, such as ``[["CD4T", "CD8T"], "B", ["Mono", "Neu"]]``, naming each once.
+        By default it is estimated from which types change together.
+    copy
+        Return a changed copy and leave `adata` as it is.
+
+    Returns
+    -------
+    ``None``, or the copy. Writes:
+
+    ``.varm[key + "_posterior"]``
+        The probability of a change, with a column for each cell type; NaN where it could not be tested.
+    ``.varm[key + "_unique"]``
+        The probability of a change in that type and in no other.
+    ``.uns[key + "_posterior"]``
+        ``tree``: for each node, which of those columns it holds. ``probability``: its chance to be on if its parent is.
+    """
+    record, name = read_tests(adata, key), f"{key}_posterior"
+    annotated.check_copy(adata, copy)
+    annotated.check_key(adata, name, [("varm", name), ("varm", f"{key}_unique")], ["csde_posterior"])
+    cell_types, pvalues = record["proportions"].columns, read_statistic(adata, key, "pvalue")
+    if not cell_types.isin(pvalues.columns).all():
+        raise ValueError(
+            f"The result under {key!r} is a single test, not one for each cell type. "
+            "Run `csde` with a contrast on a term of `design`, and without `between`."
+        )
+    matrix, model, contrasts = read_model(adata, key)
+    tested = cell_types[cell_types.isin(list(contrasts))]
+    if len(tested) > MAX_CELL_TYPES:
+        raise ValueError(
+            f"The posterior takes up to {MAX_CELL_TYPES} cell types, not {len(tested)}. "
+            "Join related ones with `toast.pp.merge_cell_types`."
+        )
+    clades = None if tree is None else _clades(tree, cell_types, tested)
+
+    info(f"Weighing {record['comparison']} over {len(tested)} cell types")
+    smallest = pvalues[tested].min(axis=1).to_numpy()
+    result = posterior(
+        matrix,
+        model,
+        [contrasts[cell_type] for cell_type in tested],
+        smallest if matrix.features is None else smallest[matrix.features],
+        clades,
+        min_variance_quantile=record["params"]["min_variance_quantile"],
+    )
+
+    def frame(values: np.ndarray) -> pd.DataFrame:
+        everywhere = annotated.spread(values, matrix, adata.n_vars)
+        return pd.DataFrame(everywhere, adata.var_names, tested).reindex(columns=cell_types)
+
+    nodes = np.zeros((len(result.tree), len(cell_types)), bool)
+    nodes[:, cell_types.isin(tested)] = result.tree
+    fields = {("varm", name): frame(result.changed), ("varm", f"{key}_unique"): frame(result.unique)}
+    counts = ", ".join(f"{t} {n}" for t, n in zip(tested, (result.changed > 0.95).sum(axis=0), strict=True))
+    info(f"    finished: features with a probability above 0.95: {annotated.shown(counts)}")
+    stored = {"params": {"key": key, "tree_given": tree is not None}, "tree": nodes, "probability": result.chances}
+    return annotated.write_result(adata, name, "csde_posterior", fields, stored, copy=copy)
+
+
+def _clades(tree: Tree, cell_types: pd.Index, tested: pd.Index) -> list[int]:
+    """The nodes of `tree`, as bits of the tested types."""
+    leaves: list[str] = []
+    clades: list[int] = []
+
+    def visit(node: object) -> None:
+        start = len(leaves)
+        if isinstance(node, Iterable) and not isinstance(node, str):
+            for child in node:
+                visit(child)
+        else:
+            leaves.append(annotated.stored(node))
+        clades.append(sum(1 << k for k, name in enumerate(tested) if name in leaves[start:]))
+
+    visit(tree)
+    if len(set(leaves)) < len(leaves) or not set(tested) <= set(leaves) <= set(cell_types):
+        raise ValueError(
+            f"`tree` must be nested lists that name each of {listing(map(annotated.shown, tested))} once, "
+            f"but it names {listing(map(annotated.shown, leaves))}."
+        )
+    return clades
