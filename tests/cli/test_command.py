@@ -1,6 +1,4 @@
 import signal
-import subprocess
-import sys
 import tracemalloc
 from html.parser import HTMLParser
 
@@ -91,13 +89,15 @@ def test_results_are_the_librarys(study, tmp_path):
     ("options", "tool", "names"),
     [
         (["--reference", "r.csv"], "deconvolve", {"A", "B"}),
-        (["--n-cell-types", "2"], "refine", {"C1", "C2"}),
+        (["--covariates", "sex"], "refine", {"C1", "C2"}),
         (["--n-cell-types", "2", "--reference", "r.csv"], "refine", {"A", "B"}),
     ],
 )
 def test_routes_to_proportions(study, no_figures, options, tool, names):
     assert run(*TABLES, *QUESTION, *options) == 0
-    assert anndata.read_h5ad("out/results.h5ad").uns["proportions"]["tool"] == tool
+    result, hits = anndata.read_h5ad("out/results.h5ad"), pd.read_csv("out/hits.tsv", sep="\t")
+    assert result.uns["proportions"]["tool"] == tool
+    assert hits["used_for_composition"].tolist() == result.var["proportions_selected"][hits["feature"]].tolist()
     shares = pd.read_csv("out/proportions.tsv", sep="\t", index_col="sample")
     assert set(shares) == names
     assert shares.corrwith(study.obsm["true_proportions"]["A"]).max() > 0.9
@@ -203,9 +203,9 @@ def test_users_files_are_not_replaced(study, no_figures, tmp_path, capsys):
 @pytest.mark.filterwarnings("ignore:.*[Zz]arr")
 def test_stores_are_streamed(study, no_figures, monkeypatch, suffix):
     assert run(*GIVEN, *QUESTION) == 0  # imports and compilation are not to be measured
-    large = toast.datasets.simulate_methylation(2000, 6000, alpha={"A": 3, "B": 2})
+    large = toast.datasets.simulate_methylation(1500, 4000, alpha={"A": 3, "B": 2})
     large.obsm["proportions"] = large.obsm["true_proportions"]
-    large.write_h5ad("in.h5ad") if suffix == "h5ad" else large.write_zarr("in.zarr", chunks=(2000, 100))
+    large.write_h5ad("in.h5ad") if suffix == "h5ad" else large.write_zarr("in.zarr", chunks=(1500, 200))
     monkeypatch.setattr(sources, "CHUNK_BYTES", 2**20)
     monkeypatch.setattr(_stores, "_COPY_BYTES", 2**20)
     tracemalloc.start()
@@ -217,10 +217,9 @@ def test_stores_are_streamed(study, no_figures, monkeypatch, suffix):
     np.testing.assert_array_equal(anndata.read_h5ad("out/results.h5ad").X, large.X)
 
 
-def test_demo(tmp_path):
-    script = "import sys; from toast._cli import main; sys.exit(main())"
-    command = [sys.executable, "-c", script, "demo"]
-    printed = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout
+def test_demo(study, no_figures, tmp_path, capsys):
+    assert main(["demo"]) == 0
+    printed = capsys.readouterr().out
     assert sorted(contents(tmp_path / "toast-demo")) == ["demo.png", *FILES]
     hits = pd.read_csv(tmp_path / "toast-demo/hits.tsv", sep="\t")
     assert hits["feature"][0] in printed

@@ -42,6 +42,7 @@ VARIANTS = {
     "spaces": CLEAN.replace(",", " "),
     "semicolons": CLEAN.replace(",", ";"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "decimal commas and spaces": CLEAN.replace(",", " ").replace(".", ","),
     "decimal commas and tabs": CLEAN.replace(",", "\t").replace(".", ","),
     "quoted decimal commas": lines(",".join(f'"{c}"'.replace(".", ",") for c in row.split(",")) for row in LINES),
     "all quoted": lines(",".join(f'"{c}"' for c in row.split(",")) for row in LINES),

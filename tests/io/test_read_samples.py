@@ -213,3 +213,7 @@ def test_numbers_and_numbered_groups(read, caplog):
     table.loc[["b", "c"], "weight"] = ["5l", "5z"]
     with pytest.raises(ValueError, match="'weight' holds numbers, except '5l', '5z'"):
         read(table.index, obs=table.to_csv())
+
+
+def test_whole_numbers_written_with_a_point_join(read):
+    assert read(["101", "102"], obs="sample,age\n102.0,5\n101.0,7\n").obs["age"].to_dict() == {"101": 7, "102": 5}

@@ -15,7 +15,7 @@ from .arguments import parse
 # The library's messages name arguments as Python spells them.
 _ARGUMENT = re.compile(
     r"`?\b(?:(scale|shared|subject|between|layer|n_cell_types|proportions)=(?:`|(?=[\s.,:\"']|$))"
-    r"|(drop_unmatched|features_in)\b=?|(?<=name it in )(factors)|(?<=column in )(factors))`?"
+    r"|(drop_unmatched|features_in)\b=?|(?<=name it in )(factors)|(?<=column in )(factors)|(?<=`)(covariates)(?=`))`?"
 )
 
 
@@ -63,7 +63,7 @@ class _Log(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         is_warning = record.levelno >= logging.WARNING
-        message = _as_options(re.sub(r"[;:] see (toast\.|\.).*", "", record.getMessage()))
+        message = _as_options(re.sub(r"[;:] (see \.|(see )?`?toast\.).*", "", record.getMessage()))
         self.lines.append((is_warning, message))
         if is_warning:
             print("Warning:", message, file=self.errors)

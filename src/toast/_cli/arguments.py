@@ -65,6 +65,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     if options.command == "run":
         if options.proportions and (options.reference or options.n_cell_types):
             run.error("--proportions leaves nothing to estimate, so it excludes --reference and --n-cell-types")
+        if options.covariates and (options.proportions or (options.reference and not options.n_cell_types)):
+            run.error("--covariates goes with estimation from no reference; to adjust the test, use --shared")
         if options.contrast and len(options.contrast) not in (1, 3):
             run.error("--contrast takes a variable, or a variable, a level and its baseline")
     return options
@@ -87,6 +89,7 @@ def _add_composition(parser: argparse.ArgumentParser) -> None:
     add("--proportions", type=Path, metavar="FILE", help="use these proportions")
     add("--reference", type=Path, metavar="FILE", help="estimate them from this panel of features x cell types")
     add("--n-cell-types", type=_count, metavar="K", help="estimate K components; a --reference then only names them")
+    add("--covariates", metavar="FORMULA", help="technical terms, such as batch, to keep out of the components")
 
 
 def _add_test(parser: argparse.ArgumentParser) -> None:

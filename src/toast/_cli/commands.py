@@ -77,7 +77,7 @@ def _check_question(covariates: Covariates, contrast: str | tuple[str, str, str]
 def _composition(adata: AnnData, options: Namespace, reference: pd.DataFrame | None) -> str:
     """Estimate the proportions unless they were given. Returns their key."""
     is_given = "proportions" in adata.obsm
-    if is_given and reference is None and options.n_cell_types is None:
+    if is_given and reference is None and not options.n_cell_types and not options.covariates:
         return "proportions"
     key = "estimated_proportions" if is_given else "proportions"
     if reference is not None and options.n_cell_types is None:
@@ -87,6 +87,7 @@ def _composition(adata: AnnData, options: Namespace, reference: pd.DataFrame | N
         adata,
         options.n_cell_types,
         method=options.method,
+        covariates=options.covariates and with_backticks(options.covariates, list(map(shown, adata.obs.columns))),
         layer=options.layer,
         scale=options.scale,
         rng=options.seed,

@@ -20,6 +20,7 @@ from .. import get, pl
 from .._annotated import shown, table
 from .._annotated.tests import read_statistic
 from ..pl._tests import _inflation
+from .tables import with_composition_flag
 
 _N_TOP, _N_DRAWN, _N_WORST_FITS = 10, 3, 5
 _MAX_GROUPS = 6
@@ -112,6 +113,8 @@ def _composition(adata: AnnData, key: str) -> dict[str, Any]:
         figures["Composition by group"] = _image(pl.proportions, adata, str(groups.name), key=key)
     if "true_proportions" in adata.obsm and tool:
         figures["Estimates against the known proportions"] = _image(pl.proportions_scatter, adata, key=key)
+    if tool == "refine" and adata.uns.get("n_cell_types", {}).get("best") == shares.shape[1]:
+        figures["Why this number of components"] = _image(pl.n_cell_types, adata)
     if tool and (adata.var[f"{key}_selected"] & adata.var[f"{key}_marker"].notna()).any():
         caption = "The features behind the estimate. Good markers form blocks on the diagonal."
         figures[caption] = _image(pl.markers, adata, key=key)
@@ -145,7 +148,7 @@ def _test(adata: AnnData, name: str, hits: pd.DataFrame, fdr: float) -> dict[str
         "n_across": int((hits["cell_type"] == shown(name)).sum())
         if shown(name) in hits["cell_type"].cat.categories
         else None,
-        "top": top.to_dict("records"),
+        "top": with_composition_flag(adata, top).to_dict("records"),
         "has_effects": len(se) > 0,
         "figures": [draw(feature) for feature in drawn.head(_N_DRAWN if is_cell_type else 1)],
     }

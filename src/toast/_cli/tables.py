@@ -11,7 +11,7 @@ import pyarrow.csv
 from anndata import AnnData
 
 from .. import get
-from .._annotated import shown
+from .._annotated import shown, table
 from .._annotated.tests import read_statistic
 from .._matrix import on_threads
 
@@ -20,11 +20,22 @@ _EXACT = ("pvalue", "padj", "padj_across_types")  # may be too small for float32
 
 
 def write_tables(adata: AnnData, folder: Path, hits: pd.DataFrame) -> None:
-    _write(folder / "hits.tsv", [hits.rename(columns={"padj": "padj_across_types"})], short=True)
+    _write(
+        folder / "hits.tsv",
+        [with_composition_flag(adata, hits).rename(columns={"padj": "padj_across_types"})],
+        short=True,
+    )
     tests = (get.csde_df(adata, shown(name)) for name in read_statistic(adata, "csde", "pvalue").columns)
     _write(folder / "tests.tsv", tests, short=True)
     shares = get.proportions(adata, key=adata.uns["csde"]["params"]["proportions"])
     _write(folder / "proportions.tsv", [shares.reset_index(names="sample", allow_duplicates=True)], short=False)
+
+
+def with_composition_flag(adata: AnnData, tests: pd.DataFrame) -> pd.DataFrame:
+    """A feature that helped to estimate the proportions is tested against itself, in part."""
+    selected = table(adata.var).get(adata.uns["csde"]["params"]["proportions"] + "_selected")
+    used = [] if selected is None else adata.var_names[selected.to_numpy(bool)]
+    return tests.assign(used_for_composition=tests["feature"].isin(used))
 
 
 def _write(path: Path, parts: Iterable[pd.DataFrame], *, short: bool) -> None:

@@ -53,7 +53,10 @@ def find_delimiter(lines: list[str]) -> str:
         return max(counts.values(), default=0)
 
     best = max("\t;,|", key=agreement)  # the first wins a tie, so decimal commas lose to semicolons
-    return " " if agreement(" ") > 2 * agreement(best) + 1 or not agreement(best) else best
+    are_decimal_commas = best == "," and not any(re.search(r"(?<!\d),|,(?!\d)", line) for line in unquoted)
+    return (
+        " " if agreement(" ") > (0 if are_decimal_commas else 2 * agreement(best) + 1) or not agreement(best) else best
+    )
 
 
 def find_header(rows: list[Row]) -> tuple[Row, int]:

@@ -37,6 +37,7 @@ _RULES: list[Callable[[str], str]] = [
     as_r_name,
     str.casefold,
     lambda name: as_r_name(name).casefold(),
+    lambda name: re.sub(r"^(\d+)\.0(?=_|$)", r"\1", name),  # as pandas writes whole numbers beside a missing one
     _file_stem,
     lambda name: without_alignment_path([name])[0],
     _sentrix,
