@@ -112,6 +112,15 @@ def test_a_missing_value_is_a_feature_left_out(method):
         estimate(adata, reference=reference, method=method)
 
 
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("level", [0, 0.3])
+def test_a_constant_sample_is_refused(method, level):
+    adata, reference, _ = mixture()
+    adata.X[2] = level
+    with pytest.raises(ValueError, match="fits 's2':"):
+        estimate(adata, reference=reference, method=method)
+
+
 def test_epic_v2_replicates_are_averaged_and_ensembl_versions_ignored():
     adata, reference, _ = mixture()
     expected = estimate(adata, reference=reference)

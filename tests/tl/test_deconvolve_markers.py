@@ -68,6 +68,13 @@ def test_wrong_absent_shared_and_missing_markers(caplog):
     assert rms(adata.obsm["proportions"].to_numpy(), truth) < 0.05
 
 
+def test_a_sample_without_signal_is_refused():
+    adata, _ = mixture()
+    adata.X[4] = 0
+    with pytest.raises(ValueError, match="zero in '4'"):
+        estimate(adata)
+
+
 def test_a_named_prior_is_matched_by_name(tmp_path):
     adata, _ = mixture()
     markers = dict(zip(["Hepatocyte", "Kupffer", "T/NK cell", "B cells"], MARKERS.values(), strict=True))

@@ -66,7 +66,8 @@ def test_a_foreign_cell_type_names_nothing(adata, route):
 
 def run_tests(adata, first, second):
     toast.tl.rank_markers(adata)
-    toast.tl.csde(adata, "~ disease", method="classic")
+    toast.tl.csde(adata, "~ disease", method="classic", mask_var=np.arange(adata.n_vars) < 300)
+    toast.tl.csde_posterior(adata)
     toast.tl.csde(adata, "~ disease", "disease", between=(first, second), method="classic", key_added="pair")
 
 

@@ -17,3 +17,8 @@ def agreement(values: np.ndarray, fitted: np.ndarray) -> np.ndarray:
     x, y = values @ ones, fitted @ ones
     spread = covariance(values, values, x, x) * covariance(fitted, fitted, y, y)
     return np.clip(covariance(values, fitted, x, y) / np.sqrt(np.where(spread > 0, spread, np.inf)), -1, 1)
+
+
+def varies(rows: np.ndarray) -> np.ndarray:
+    """Which rows hold at least two different values."""
+    return np.fmax.reduce(rows, axis=1) > np.fmin.reduce(rows, axis=1)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._kernels.constrained import solve_simplex
-from .fit import agreement
+from .fit import agreement, varies
 from .solvers import shares
 
 SUM_ERROR = 0.03  # systematic, as from the normalisation of arrays: more samples do not average it out
@@ -25,7 +25,7 @@ class Prior(NamedTuple):
 
 def usable(markers: np.ndarray) -> np.ndarray:
     """Which rows vary, and are above zero on average."""
-    return (np.fmax.reduce(markers, axis=1) > np.fmin.reduce(markers, axis=1)) & (np.nansum(markers, axis=1) > 0)
+    return varies(markers) & (np.nansum(markers, axis=1) > 0)
 
 
 def from_markers(markers: Sequence[np.ndarray], is_beta: bool, prior: Prior | None) -> tuple[np.ndarray, np.ndarray]:

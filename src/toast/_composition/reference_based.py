@@ -13,7 +13,7 @@ from .._kernels.unconstrained import solve_free
 from .._matrix import Matrix, progress
 from .._matrix.workers import on_threads
 from .._settings import settings
-from .fit import agreement
+from .fit import agreement, varies
 from .informative import Reference, typical_level
 from .solvers import shares
 
@@ -41,7 +41,10 @@ def deconvolve(
         fitted = amounts @ reference.profiles.T
         if not reference.is_beta:
             values, fitted = np.sqrt(np.maximum(values, 0)), np.sqrt(np.maximum(fitted, 0))
-        return shares(amounts), agreement(values, fitted)
+        fits = agreement(values, fitted)
+        unrelated = np.flatnonzero(fits < 1e-3)  # only these can be constant
+        amounts[unrelated[~varies(values[unrelated])]] = 0
+        return shares(amounts), fits
 
     results: list[tuple[np.ndarray, np.ndarray]] = []
     batch, part = (max(1, size // matrix.n_features) for size in (BATCH_VALUES, PART_VALUES))

@@ -228,6 +228,10 @@ def _from_markers(
             )
         if (blind := np.isnan(block).all(axis=0)).any():
             raise ValueError(f"All markers of {name!r} are missing in {listing(samples[blind])}. Leave those out.")
+    if (silent := ~(values[usable] > 0).any(axis=0)).any():
+        raise ValueError(
+            f"All markers are zero in {listing(samples[silent])}. Add markers, or leave those samples out."
+        )
     info(
         f"Deconvolving {matrix.n_samples:,} samples into {len(found)} cell types with {usable.sum():,} of "
         f"{n_offered:,} markers, {'without' if prior is None else 'with'} a prior"
