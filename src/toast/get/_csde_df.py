@@ -49,8 +49,8 @@ def csde_df(
     ``level_<group>``, ``relative_effect``, ``out_of_range``
         Each group's fitted level in the cell type; the effect over the mean of the two levels; and whether a level is
         negative, or above 1 for beta values. Such a level is a sign of a poor estimate, and is not clipped.
-    ``posterior``
-        The probability of a change, once :func:`toast.tl.csde_posterior` has run.
+    ``posterior``, ``unique``
+        The probability of a change, and of a change in no other type, once :func:`toast.tl.csde_posterior` has run.
     """
     record = read_tests(adata, key)
     names = [shown(name) for name in read_statistic(adata, key, "pvalue").columns]
@@ -89,9 +89,9 @@ def csde_df(
         "relative_effect": _relative(effect, list(levels.values()), record),
         "out_of_range": _out_of_range(list(levels.values()), len(rows), record["params"]["scale"]),
     }
-    if f"{key}_posterior" in adata.varm:
-        posterior = read_statistic(adata, key, "posterior").rename(columns=shown).reindex(columns=names)
-        table["posterior"] = posterior.to_numpy()[feature, column]
+    for name in ("posterior", "unique") if f"{key}_posterior" in adata.uns else ():
+        probabilities = read_statistic(adata, key, name).rename(columns=shown).reindex(columns=names)
+        table[name] = probabilities.to_numpy()[feature, column]
     return pd.DataFrame(table, copy=False)
 
 
