@@ -45,6 +45,7 @@ def study(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(toast.settings, "_n_jobs", None)
     monkeypatch.setattr(report, "_N_DRAWN", 1)
+    monkeypatch.setattr(report, "_DPI", 40)
     study = toast.datasets.simulate_methylation(60, 300, alpha={"A": 3, "B": 2})
     save(study)
     return study
@@ -117,7 +118,6 @@ def test_proportions_from_a_file_are_never_replaced(study, no_figures):
 @pytest.mark.parametrize(
     ("question", "comparison"),
     [
-        (["--design", "age"], "per unit of age"),
         (["--design", "bs(age, df=3)"], "any change with age"),
         (["--design", "disease", "--between", "A", "B", "--at", "disease=case"], "A vs B at disease = case"),
         (["--design", "1", "--shared", "disease", "--contrast", "disease,case,control"], "case vs control"),

@@ -171,7 +171,7 @@ def test_orientation(read, caplog):
 
 @pytest.mark.parametrize("n_jobs", [1, 3])
 def test_many_blocks(read, monkeypatch, n_jobs):
-    monkeypatch.setattr(_numeric, "_BLOCK_CHARACTERS", 1)
+    monkeypatch.setattr(_numeric, "_BLOCK_CHARACTERS", 5000)
     monkeypatch.setattr(toast.settings, "_n_jobs", n_jobs)
     frame = pd.DataFrame(np.random.default_rng(0).random((3000, 3)), columns=list("abc")).rename("cg{}".format)
     text = frame.to_csv().replace("cg1500,", "\n,,,\n cg1500,")

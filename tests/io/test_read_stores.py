@@ -28,3 +28,10 @@ def test_round_trip(tmp_path, monkeypatch, layout, suffix, backed):
     assert result.uns["note"] == "kept"
     np.testing.assert_array_equal(result.to_df(), values)
     np.testing.assert_array_equal(result.to_df("double"), 2 * values)
+
+
+def test_joined_columns_do_not_clash_with_the_index(tmp_path):
+    anndata.AnnData(np.eye(2), pd.DataFrame(index=pd.Index(["a", "b"], name="sample"))).write_h5ad(tmp_path / "in.h5ad")
+    (tmp_path / "s.csv").write_text("id,sample,_index,donor_id\nb,blood,5,\na,saliva,6,\n")
+    toast.read(tmp_path / "in.h5ad", obs=tmp_path / "s.csv").write_h5ad(tmp_path / "out.h5ad")
+    assert anndata.read_h5ad(tmp_path / "out.h5ad").obs["sample"].to_dict() == {"a": "saliva", "b": "blood"}

@@ -53,7 +53,7 @@ def write_report(
 
 
 def _number(value: float) -> str:
-    return "–" if pd.isna(value) else f"{value:.3g}".replace("-", "−")
+    return "–" if pd.isna(value) else format(value, ",.0f" if 999 < abs(value) < 1e7 else ".3g").replace("-", "−")
 
 
 def _image(draw: Callable[..., Any], *arguments: Any, **options: Any) -> dict[str, Any]:

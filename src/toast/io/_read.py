@@ -108,6 +108,7 @@ def read(
             table = as_proportions(cell_types, name, adata.obs_names.tolist())
             adata, rows = _join(adata, table.index.tolist(), name, drop_unmatched)
             _store_proportions(adata, table.iloc[rows].set_axis(adata.obs_names))
+    _make_storable(adata)
     layout = "" if features_in is None else f", with features in {features_in}"
     info(f"read {adata.n_obs:,} samples x {adata.n_vars:,} features from {path.name}{layout}")
     return adata
@@ -238,3 +239,12 @@ def _store_proportions(adata: AnnData, table: pd.DataFrame) -> None:
     adata.obsm["proportions"] = table.rename(columns=stored)
     # Without a tool's record beside them, the proportions count as the user's.
     adata.uns.pop("proportions", None)
+
+
+def _make_storable(adata: AnnData) -> None:
+    """Newer anndata files may hold names that older ones cannot, and a joined column may clash with the index."""
+    for frame in (adata.obs, adata.var, *adata.obsm.values(), *adata.varm.values()):
+        if isinstance(frame, pd.DataFrame):
+            frame.columns = pd.Index([{"_index": "index_"}.get(name, stored(name)) for name in frame.columns], object)
+    if adata.obs_names.name in adata.obs.columns:
+        adata.obs_names = adata.obs_names.rename(None)
