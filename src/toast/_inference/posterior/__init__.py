@@ -8,7 +8,8 @@ import numpy as np
 
 from ..._matrix import Matrix
 from ..model import Model
-from ..robust.study import Study, spaced
+from ..robust.sampling import spaced
+from ..robust.study import Study
 from . import tree as trees
 from .evidence import Evidence, gather, likelihood, typical_change
 

@@ -8,7 +8,8 @@ from scipy.special import chdtri
 
 from ..._kernels.robust.state import FRACTION, POSITIVE
 from ..._kernels.tails import f_tail
-from ..robust.study import Study, feature_means
+from ..robust.sampling import feature_means
+from ..robust.study import Study
 
 
 class Evidence(NamedTuple):

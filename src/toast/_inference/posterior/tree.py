@@ -25,7 +25,7 @@ def members(states: np.ndarray, n_types: int) -> np.ndarray:
 
 
 def fit(tree: list[int], likelihood: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """By EM on a features x states likelihood: each node's chance to be on if its parent is, and the prior of states."""
+    """By EM on a features x states likelihood: each node's chance to be on if its parent is, and each state's."""
     parents = [next((j for j in range(i + 1, len(tree)) if tree[j] & clade), len(tree)) for i, clade in enumerate(tree)]
     chances = np.r_[np.full(len(tree) - 1, 0.5), 0.1]
     is_leaf = np.array([clade.bit_count() == 1 for clade in tree])

@@ -4,8 +4,9 @@ import numpy as np
 
 from ..._kernels.robust.state import Prior
 from .problem import Problem
+from .sampling import spaced
 
-ITERATIONS = 12
+SAMPLE_SIZES = (200,) * 9 + (800,) * 3  # for each iteration; the early ones need only point the way
 START_WEIGHT = 10  # the starting prior counts for this many features, so a small panel stays near it
 
 
@@ -20,8 +21,8 @@ def learn_prior(problem: Problem, sample: np.ndarray) -> Prior:
 
     mean, covariance, odds_mean, odds_variance = start_mean, start_covariance, 0.0, start_odds_variance
     prior = _prior(problem, mean, covariance, shape, odds_mean, odds_variance)
-    for _ in range(ITERATIONS):
-        fitted = problem.fit(sample, prior, parameter_factor=True)
+    for size in SAMPLE_SIZES:
+        fitted = problem.fit_on_threads(sample[spaced(len(sample), size)], prior, parameter_factor=True)
         usable = np.isfinite(fitted.parameters).all(axis=1)
         if not usable.any():
             break

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from ..._kernels.robust.features import test_features
 from ..._kernels.robust.state import FRACTION, POSITIVE, SIGNED, Layout, Prior, Results, aligned_zeros, empty_work
-from ..._matrix import Matrix
+from ..._matrix import Matrix, on_threads
 from ..model import Model
 from .libraries import size_factors
+
+VALUES_PER_TASK = 2**19  # features x samples x coefficients
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,11 @@ class Problem:
         work = empty_work(self.layout, c, max(sizes, default=1))
         test_features(block, self.layout, self.subjects, prior, rows, np.cumsum([0, *sizes]), work, results)
         return results
+
+    def fit_on_threads(self, block: np.ndarray, prior: Prior, *, parameter_factor: bool = False) -> Results:
+        parts = np.array_split(block, 1 + min(block.size * len(self.to_model) // VALUES_PER_TASK, len(block) // 16))
+        tasks = [partial(self.fit, part, prior, parameter_factor=parameter_factor) for part in parts]
+        return Results(*map(np.concatenate, zip(*on_threads(tasks), strict=True)))
 
 
 def _separate_levels(model: Model, cell_types: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

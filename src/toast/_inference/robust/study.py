@@ -12,9 +12,8 @@ from ..model import Model
 from .bias import learn_bias
 from .prior import learn_prior
 from .problem import Problem
+from .sampling import feature_means, representative_features
 
-SAMPLE = 4000
-PRIOR_SAMPLE = 600
 FEATURES_PER_FLOOR = 200
 
 
@@ -27,10 +26,10 @@ class Study:
 
     @classmethod
     def learn(cls, matrix: Matrix, model: Model, min_variance_quantile: float) -> Self:
-        sample = _representative_features(matrix)
+        sample = representative_features(matrix)
         problem = Problem.of(matrix, model, sample)
-        prior = learn_prior(problem, sample[spaced(len(sample), PRIOR_SAMPLE)])
-        fitted = problem.fit(sample, prior)
+        prior = learn_prior(problem, sample)
+        fitted = problem.fit_on_threads(sample, prior)
         prior = prior._replace(bias=learn_bias(problem, prior, fitted))
         return cls(problem, prior, *_floors(feature_means(sample), fitted.variance, min_variance_quantile))
 
@@ -41,32 +40,6 @@ class Study:
             :, None
         ]
         return results._replace(stat=results.stat / raised, se=results.se * np.sqrt(raised))
-
-
-def spaced(length: int, most: int) -> np.ndarray:
-    """Evenly spaced positions."""
-    count = min(length, most)
-    return (2 * np.arange(count) + 1) * length // (2 * max(count, 1))
-
-
-def _representative_features(matrix: Matrix) -> np.ndarray:
-    """Features at even steps of rank in variance, so that the order of features and samples does not matter."""
-    (variances,) = matrix.map(_variances, label="sampling features")
-    ranked = np.argsort(variances)[np.count_nonzero(variances == 0) :]
-    return matrix.take(ranked[spaced(len(ranked), SAMPLE)])
-
-
-def feature_means(block: np.ndarray) -> np.ndarray:
-    means = block.mean(axis=1)
-    gaps = block[np.isnan(means)]
-    means[np.isnan(means)] = np.nansum(gaps, axis=1) / np.maximum((gaps == gaps).sum(axis=1), 1)
-    return means
-
-
-def _variances(block: np.ndarray) -> tuple[np.ndarray]:
-    block -= feature_means(block)[:, None]
-    np.copyto(block, 0, where=np.isnan(block))
-    return (np.einsum("ij,ij->i", block, block),)
 
 
 def _floors(means: np.ndarray, variances: np.ndarray, quantile: float) -> tuple[np.ndarray, np.ndarray]:
