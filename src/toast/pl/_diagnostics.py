@@ -5,7 +5,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from .._annotated import read_result, table
+from .._annotated import read_result
 from ._canvas import INK, AxesLike, Canvas, Drawn, group_colours
 
 _SCORE_COLOUR = "#2a9d8f"
@@ -50,7 +50,7 @@ def n_cell_types(
     The parameters and the return value are those of :func:`proportions`.
     """
     result = read_result(adata, key, ["estimate_n_cell_types"])
-    scores, best, method = table(result["scores"]), int(result["best"]), result["params"]["method"]
+    scores, best, method = result["scores"], int(result["best"]), result["params"]["method"]
     canvas = Canvas.open(ax, size=(3.8, 2.8))
     choice = f"chosen: {best}" if best > 1 else "chosen: 1 (no mixture found)"
     _draw_choice(canvas.axes[0], scores["n_cell_types"].to_numpy(), scores["score"].to_numpy(), best, choice)

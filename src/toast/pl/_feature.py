@@ -77,7 +77,7 @@ def feature(
 
 def _rebuilt_model(adata: AnnData, key: str, result: Mapping[str, Any]) -> Mixture:
     """The stored design has rows for the samples only, and a line needs rows for the points between them."""
-    params, shares = result["params"], table(result["proportions"])
+    params, shares = result["params"], result["proportions"]
     if shares.index.isin(adata.obs_names).all():
         shared = params.get("shared")
         obs = table(adata.obs).loc[shares.index]

@@ -36,7 +36,8 @@ def chosen_types(wanted: str | Sequence[str] | None, available: Sequence[str] | 
 
 
 def sample_groups(adata: AnnData, groupby: str) -> pd.Series:
-    column = table(adata.obs).iloc[:, locate(groupby, adata.obs.columns, ".obs column")]
+    obs = table(adata.obs)
+    column = obs.iloc[:, locate(groupby, obs.columns, ".obs column")]
     groups = column.astype("category").cat.remove_unused_categories()
     if not 1 <= len(groups.cat.categories) <= _MAX_GROUPS:
         raise ValueError(
