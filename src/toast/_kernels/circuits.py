@@ -21,9 +21,11 @@ def score_set(
     balance. `inverse` is scratch space of K + 1 by K.
     """
     k = len(chosen)
+    repeats = 0  # only two cell types can share one signal
     for i in range(k):
         for j in range(k):
             inverse[i, j] = correlation[chosen[i], chosen[j]]
+            repeats += k > 2 and j < i and abs(inverse[i, j]) > 0.995
         inverse[i, i] += noise[chosen[i]]
     determinant = 1.0
     for p in range(k):
@@ -69,7 +71,7 @@ def score_set(
         for i in range(k):
             null[i] = -null[i]
     shape = weights[1] * np.log(determinant * growth) + weights[2] * np.log(balance)
-    return weights[0] * np.log(growth) + shape / (k - 1) + max(forward, backward) / k
+    return weights[0] * np.log(growth) + shape / (k - 1) + max(forward, backward) / k - 20 * repeats
 
 
 @jit

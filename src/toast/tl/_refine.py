@@ -141,7 +141,7 @@ def refine(
     counted = None
     if method == "robust" or k is None:
         seeds = None if start is None else initial.initial_features(matrix, start, n_features, generator)
-        search = robust.Search(matrix, columns, seeds, n_features)
+        search = robust.Search(matrix, columns, seeds)
     if k is None:
         counting.check_key(adata, counting.KEY, taken=key_added)
         counted = _counted(search, rng)

@@ -8,11 +8,14 @@ from ..._kernels.contrasts import LeastSquares
 from ..._matrix import Matrix
 from ..classic import Path
 from . import count, loop, trust
-from .modules import find_modules
-from .pool import Pool
+from .corners import to_corners
+from .modules import carried_over, find_modules
+from .pool import Pool, unit
+from .screen import Screen
 from .search import Candidates
 
 FEWEST_SAMPLES = 5
+FEWEST_FOLLOWERS = 200  # for each component
 
 
 class Counted(NamedTuple):
@@ -34,10 +37,10 @@ class Estimate(NamedTuple):
 class Search:
     """The candidate modules of a matrix, which serve for any K. They grow from the features `seeds`, or from all."""
 
-    def __init__(self, matrix: Matrix, covariates: np.ndarray, seeds: np.ndarray | None = None, n_features: int = 0):
-        self.matrix = matrix
-        self.pool = pool = Pool.of(matrix, covariates, np.empty(0, int) if seeds is None else seeds, n_features)
-        self.n_free_samples = matrix.n_samples - pool.covariates.shape[1]
+    def __init__(self, matrix: Matrix, covariates: np.ndarray, seeds: np.ndarray | None = None):
+        self.matrix, self.covariates, self.screen = matrix, covariates, Screen(matrix, covariates)
+        self.pool = pool = self.screen.pool(seeds)
+        self.n_free_samples = pool.n_samples - pool.covariates.shape[1]
         if self.n_free_samples < FEWEST_SAMPLES:
             raise ValueError(
                 f"The robust method needs at least {FEWEST_SAMPLES} samples, and one more for each column of the "
@@ -54,7 +57,7 @@ class Search:
     def count(self, most: int, rng: np.random.Generator) -> Counted:
         most = min(most, max(2, self.n_free_samples // 2), max(2, len(self.pool.features) // 2))
         scores = count.scan(self.candidates, most, rng)
-        has_structure = trust.marker_strength(self.pool, self.candidates.modules).any()
+        has_structure = trust.marker_strength(self.pool, self.candidates.modules, self.pool.n_rivals).any()
         return Counted(max(scores, key=scores.__getitem__) if has_structure else 1, scores)
 
     def estimate(self, k: int, settings: loop.Settings, rng: np.random.Generator) -> Estimate:
@@ -64,7 +67,12 @@ class Search:
                 f"n_cell_types={k} is too large for {self.n_free_samples} samples beyond the covariates and "
                 f"{len(pool.features)} features that vary. Ask for fewer."
             )
-        steps = loop.iterate(pool, self.candidates.best(k, rng), settings)
+        start = to_corners(pool, self.candidates.best(k, rng))
+        # The loop works on all samples, and on the best of all features.
+        followers = self.screen.followers(unit(start.closed), max(3 * settings.n_features // (2 * k), FEWEST_FOLLOWERS))
+        features = np.union1d(followers, pool.features[start.modules.members])
+        markers = Pool.of(self.matrix, features, self.screen.sizes, self.covariates, pool.n_rivals)
+        steps = loop.iterate(markers, Candidates(markers, carried_over(start.modules, pool, markers)).all(), settings)
         best = loop.best_of(steps)
         simplex, selected, proportions = steps[best]
         if np.linalg.matrix_rank(proportions, rtol=1e-8) < k:
@@ -72,10 +80,10 @@ class Search:
         order = np.argsort(-proportions.mean(axis=0), kind="stable")
         iterations = np.array([step.proportions[:, order] for step in steps])
         return Estimate(
-            Path(iterations, _rmse(self.matrix, iterations), best, pool.features[selected]),
+            Path(iterations, _rmse(self.matrix, iterations), best, markers.features[selected]),
             np.array([step.simplex.score for step in steps]),
-            trust.marker_strength(pool, simplex.modules)[order],
-            trust.stability(pool, self.candidates.modules, iterations[best], rng),
+            trust.marker_strength(markers, simplex.modules, self.matrix.n_features)[order],
+            trust.stability(pool, self.candidates.modules, iterations[best, self.screen.samples], rng),
         )
 
 

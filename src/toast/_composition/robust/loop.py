@@ -46,9 +46,7 @@ def iterate(pool: Pool, simplex: Simplex, settings: Settings) -> list[Step]:
         steps.append(Step(simplex, selected, proportions))
         if len(steps) > min(n_iter, best_of(steps) + PATIENCE):
             return steps
-        simplex = Candidates(pool, modules_around(pool, signals, exclusive=True)).simplex(np.arange(k))
-        if np.sum(simplex.closed * closed) < 0:  # the criterion prefers the mirror image, which is another solution
-            return steps
+        simplex = Candidates(pool, modules_around(pool, signals, exclusive=True)).all()
 
 
 def best_of(steps: list[Step]) -> int:

@@ -47,18 +47,29 @@ def modules_around(pool: Pool, signals: np.ndarray, *, exclusive: bool = False) 
 
     With `exclusive`, a feature can mark only the signal that it follows best.
     """
-    correlation = unit(signals) @ pool.signals.T
-    explained = correlation**2
+    explained = (unit(signals) @ pool.signals.T) ** 2
     contrast = pool.contrast.max(axis=1) + 1e-12
     score = explained * np.log(contrast / pool.n_samples**0.5) - np.log(1 + LEAST_NOISE - explained)
     if exclusive:
         score[explained < explained.max(axis=0) - 1e-9] -= 100
-    members = top(score, pool.module_size)
-    correlation = np.take_along_axis(correlation, members, 1)
+    return modules_of(pool, top(score, pool.module_size), signals)
+
+
+def modules_of(pool: Pool, members: np.ndarray, signals: np.ndarray) -> Modules:
+    """Each row of `members` is weighted by how closely it follows its row of `signals`."""
+    correlation = np.einsum("cmn,cn->cm", pool.signals[members], unit(signals))
     signals = _mean(pool.signals, members, correlation / (1 + LEAST_NOISE - correlation**2))
     centres = _mean(pool.clipped, members, correlation.astype(np.float32))
     tightness = (np.einsum("cmn,cn->cm", pool.clipped[members], centres).astype(float) ** 2).mean(axis=1)
     return Modules(signals, members, tightness.clip(1e-3, 1))
+
+
+def carried_over(modules: Modules, source: Pool, target: Pool) -> Modules:
+    """The same modules in a pool that holds their members, and maybe more samples."""
+    members = np.searchsorted(target.features, source.features[modules.members]).clip(max=len(target.features) - 1)
+    correlation = np.einsum("cmn,cn->cm", source.signals[modules.members], modules.signals)
+    correlation *= target.features[members] == source.features[modules.members]
+    return modules_of(target, members, _mean(target.signals, members, correlation))
 
 
 def _shifted(centres: np.ndarray, features: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

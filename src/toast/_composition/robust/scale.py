@@ -10,7 +10,7 @@ TOWARDS_MARKERS = 0.75  # where a zero is put between its two bounds, on a log s
 
 def proportions(pool: Pool, signals: np.ndarray, prior_means: np.ndarray | None) -> np.ndarray:
     """Samples x K, from K signals that sum to zero in each sample."""
-    nearest, farthest = _zero_bounds(pool, signals)
+    nearest, farthest = zero_bounds(pool, signals)
     zeros = nearest ** (1 - TOWARDS_MARKERS) * farthest**TOWARDS_MARKERS
     if prior_means is None:
         return _by_amount(shares(np.maximum(signals.T + zeros, 0)), pool.sizes)
@@ -24,7 +24,7 @@ def proportions(pool: Pool, signals: np.ndarray, prior_means: np.ndarray | None)
     return estimate
 
 
-def _zero_bounds(pool: Pool, signals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def zero_bounds(pool: Pool, signals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """How far below its mean each signal's zero may lie.
 
     No sample holds less than none of a cell type, and no marker's line leaves the scale before the type is gone.

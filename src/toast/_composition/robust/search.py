@@ -10,9 +10,18 @@ from .pool import Pool
 from .traits import traits
 
 # Fitted on mixtures with a known answer; docs/composition.md says which.
-SET_WEIGHTS = np.array([3.5, 7.7, 2.4])  # closure, volume, balance
-TRAIT_WEIGHTS = np.array([5.1, 3.3, 28.5, 10.2, 2.6, 5.9])
-N_STARTS = 16
+SET_WEIGHTS = np.array([3.9, 6.4, 2.8])  # closure, volume, balance
+TRAIT_WEIGHTS = {
+    "tightness": 6.9,
+    "coherence": 3.6,
+    "funnel": -10.0,
+    "smoothness": 16.3,
+    "skew": 11.3,
+    "tails": 3.4,
+    "raised": 5.7,
+}
+ONE_SIDED_WEIGHT = -3.8
+N_STARTS = 24
 
 
 class Simplex(NamedTuple):
@@ -33,8 +42,14 @@ class Simplex(NamedTuple):
 class Candidates:
     def __init__(self, pool: Pool, modules: Modules) -> None:
         self.modules = modules
-        merit = traits(pool, modules) @ TRAIT_WEIGHTS
-        self._terms = modules.signals @ modules.signals.T, modules.noise, merit, SET_WEIGHTS
+        found, self._one_sided = traits(pool, modules)
+        self._merit = sum(weight * getattr(found, name) for name, weight in TRAIT_WEIGHTS.items())
+        self._correlation = modules.signals @ modules.signals.T
+
+    def _terms(self, k: int) -> tuple[np.ndarray, ...]:
+        # Any signal and its opposite cancel. So two cell types must each show markers, which move in opposite ways.
+        merit = self._merit + (k == 2) * ONE_SIDED_WEIGHT * self._one_sided[:, None]
+        return self._correlation, self.modules.noise, merit, SET_WEIGHTS
 
     def best(self, k: int, rng: np.random.Generator, n_rounds: int = 4) -> Simplex:
         """The first round climbs from random sets, and later ones from the best so far with half of it redrawn."""
@@ -44,14 +59,22 @@ class Candidates:
             if round_:
                 sets = np.where(rng.random(sets.shape) < 0.5, best, sets)
             scores = np.empty(N_STARTS)
-            climb(sets, *self._terms, np.empty((k + 1, k)), np.empty(k), scores)
+            climb(sets, *self._terms(k), np.empty((k + 1, k)), np.empty(k), scores)
             if scores.max() > best_score + 1e-9:
                 best, best_score = np.sort(sets[scores.argmax()]), scores.max()
-        return self.simplex(best)
+        null, score = self._judge(best)
+        modules = self.modules.take(best)
+        return _simplex(modules._replace(signals=modules.signals * np.where(null < 0, -1, 1)[:, None]), null, score)
 
-    def simplex(self, chosen: np.ndarray) -> Simplex:
-        null = np.empty(len(chosen))
-        score = score_set(chosen, *self._terms, np.empty((len(chosen) + 1, len(chosen))), null)
-        modules = self.modules.take(chosen)
-        turned = modules._replace(signals=modules.signals * np.where(null < 0, -1, 1)[:, None])
-        return Simplex(turned, np.maximum(np.abs(null), 0.02), float(score))
+    def all(self) -> Simplex:
+        """The simplex of all the modules, each turned as it is."""
+        return _simplex(self.modules, *self._judge(np.arange(len(self.modules.signals))))
+
+    def _judge(self, chosen: np.ndarray) -> tuple[np.ndarray, float]:
+        k = len(chosen)
+        null = np.empty(k)
+        return null, score_set(chosen, *self._terms(k), np.empty((k + 1, k)), null)
+
+
+def _simplex(modules: Modules, null: np.ndarray, score: float) -> Simplex:
+    return Simplex(modules, np.maximum(np.abs(null), 0.02), float(score))

@@ -5,35 +5,29 @@ import numpy as np
 from .modules import Modules, modules_around
 from .pool import Pool, unit
 from .search import Candidates
+from .traits import leading_share, ranks
 
 N_RESAMPLES = 12
 MOST_RESAMPLED = 400
 
 
-def marker_strength(pool: Pool, modules: Modules) -> np.ndarray:
-    """Tightness, from 0 for what the tightest module among as many features of pure noise could reach, to 1.
+def marker_strength(pool: Pool, modules: Modules, p: int) -> np.ndarray:
+    """Tightness, from 0 for what the tightest module among `p` features of pure noise could reach, to 1.
 
     It is taken on ranks, so that one bound holds for noise of any distribution, and ties earn nothing.
     """
     from scipy.special import betaincinv, gammaln
 
-    p, m, n = pool.n_usable, pool.module_size, pool.n_samples
-    members = pool.signals[modules.members]
-    ranks = np.array([[_ranks(member) for member in module] for module in members])
-    seen = ~np.isnan(pool.values[modules.members])
-    ranks *= seen  # a filled gap is no evidence
-    ranks /= np.sqrt(seen.sum(axis=2, keepdims=True) * (n**2 - 1) / 12)
-    tightness = np.linalg.eigvalsh(ranks @ ranks.transpose(0, 2, 1))[:, -1] / m
-    dimensions = n - 1 - pool.covariates.shape[1]
+    m, n = pool.module_size, pool.n_samples
+    seen = ~np.isnan(pool.values[modules.members])  # a filled gap is no evidence
+    n_seen = seen.sum(axis=2, keepdims=True)
+    ranked = ranks(np.where(seen, pool.signals[modules.members], 2))  # gaps rank last, and are then dropped
+    untied_length = np.sqrt(n_seen * (n_seen**2 - 1) / 12)
+    tightness = leading_share((ranked + (n - n_seen) / 2) * seen / untied_length)
+    dimensions = np.maximum(n_seen.mean(axis=(1, 2)) - 1 - pool.covariates.shape[1], 1)
     log_n_modules = gammaln(p + 1) - gammaln(p - m + 1) - gammaln(m + 1) + m * np.log(2) + np.log(20)
     chance = 1 - betaincinv((m - 1) * dimensions / 2, dimensions / 2, np.exp(-log_n_modules))
     return np.clip((tightness - chance) / (1 - chance + 1e-12), 0, 1)
-
-
-def _ranks(values: np.ndarray) -> np.ndarray:
-    """Centred, with ties at their mean."""
-    ordered = np.sort(values)
-    return (ordered.searchsorted(values) + ordered.searchsorted(values, "right") - len(values)) / 2
 
 
 def stability(pool: Pool, candidates: Modules, proportions: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -1,0 +1,101 @@
+"""The passes over the whole matrix that decide which features are held in memory."""
+
+from functools import partial
+
+import numpy as np
+
+from ..._log import listing
+from ..._matrix import Matrix
+from ..solvers import filled
+from .pool import Pool, clipped, orthonormal, standardised, top
+
+N_DIRECTIONS = 100
+PER_DIRECTION = 30
+MOST_FACTORS = 20
+MOST_SAMPLES = 700
+MOST_FEATURES = 40_000  # among many more, a tight module exists in any direction
+
+
+class Screen:
+    """Works on at most `MOST_SAMPLES` samples. Samples and features are thinned by their values, not their places."""
+
+    def __init__(self, matrix: Matrix, covariates: np.ndarray):
+        self.sizes, key = _survey(matrix)
+        spaced = np.linspace(0, matrix.n_samples - 1, min(matrix.n_samples, MOST_SAMPLES)).round().astype(int)
+        self.samples = np.sort(np.argsort(key)[spaced])
+        self._matrix = matrix if len(spaced) == matrix.n_samples else matrix.select(samples=self.samples)
+        self._covariates = covariates[self.samples]
+        self._standardise = partial(_signals, sizes=self.sizes[self.samples], basis=orthonormal(self._covariates))
+
+    def pool(self, include: np.ndarray | None) -> Pool:
+        """Features for every direction in which features vary together, and those of `include`."""
+        matrix, standardise = self._matrix, self._standardise
+        features = np.arange(matrix.n_features)
+        if len(features) > MOST_FEATURES:
+            (lots,) = matrix.map(lambda block: (_lots(block),), label="thinning features")
+            features = np.sort(np.argpartition(lots, MOST_FEATURES)[:MOST_FEATURES])
+            matrix = matrix.select(features=features)
+        (signals,) = matrix.map(lambda block: (clipped(standardise(block)),), label="screening features")
+        usable = signals.any(axis=1)
+        features = features[_cover(signals) if usable.sum() > N_DIRECTIONS * PER_DIRECTION else usable]
+        features = np.union1d(features, features if include is None else include)
+        n_rivals = max(int(usable.sum()), len(features))
+        return Pool.of(self._matrix, features, self.sizes[self.samples], self._covariates, n_rivals)
+
+    def followers(self, signals: np.ndarray, n_each: int) -> np.ndarray:
+        """Of all features, those that correlate best with each of `signals`, which have unit length."""
+        standardise = self._standardise
+        (closeness,) = self._matrix.map(
+            lambda block: (np.abs(standardise(block) @ signals.T),), label="finding markers"
+        )
+        return np.unique(top(closeness.T, min(n_each, len(closeness))))
+
+
+def _survey(matrix: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    """Each sample's size, and a number that orders the samples whatever order they came in."""
+    if matrix.scale != "linear" and not matrix.has_missing and matrix.n_samples <= MOST_SAMPLES:
+        return np.ones(matrix.n_samples), np.zeros(matrix.n_samples)
+    total, expected, squares = matrix.sum(_totals, label="sizing samples")
+    if not squares.all():
+        empty = listing(np.flatnonzero(squares == 0))
+        raise ValueError(f"The samples at the positions {empty} hold only zeros or gaps. Leave them out.")
+    has_sizes = matrix.scale == "linear" and (total > 0).all() and (expected > 0).all()
+    return total / expected if has_sizes else np.ones(matrix.n_samples), squares
+
+
+def _totals(block: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each sample's sum, the sum of the means of the features that it has, and its sum of squares."""
+    total = block.sum(axis=0)
+    if not np.isnan(total).any():
+        return total, np.full_like(total, total.mean()), np.einsum("ij,ij->j", block, block)
+    return np.nansum(block, axis=0), filled(block).mean(axis=1) @ ~np.isnan(block), np.nansum(block**2, axis=0)
+
+
+def _lots(block: np.ndarray) -> np.ndarray:
+    """As good as random in [0, 1), but the same in any order and unit. Constant features get 1."""
+    block = filled(block)
+    block -= block.mean(axis=1, keepdims=True)
+    length = np.sqrt(np.einsum("ij,ij->i", block, block))
+    varies = np.ptp(block, axis=1) > 0
+    return np.where(varies, np.abs(block, out=block).sum(axis=1) / np.maximum(length, 1e-300) * 100 % 1, 1)
+
+
+def _signals(block: np.ndarray, sizes: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    block /= sizes
+    return standardised(block, basis)[0]
+
+
+def _cover(signals: np.ndarray) -> np.ndarray:
+    """Again and again, take the direction that is served worst so far, and the features that follow it best."""
+    parts = (part.astype(float) for part in np.array_split(signals, 8))
+    n_factors = int(np.clip(signals.shape[1] // 3, 2, MOST_FACTORS))
+    factors = np.linalg.eigh(sum(part.T @ part for part in parts))[1][:, -n_factors:]
+    loadings = np.asfortranarray(signals @ factors.astype(np.float32))
+    shared = np.einsum("ij,ij->i", loadings, loadings)
+    served, free = np.zeros_like(shared), shared > 0
+    for _ in range(N_DIRECTIONS):
+        seed = np.where(free, shared - served, -1).argmax()
+        along = (loadings @ loadings[seed]) ** 2 / shared[seed]
+        np.maximum(served, along, out=served)
+        free[top(np.where(free, along, -along - 1), PER_DIRECTION)] = False
+    return ~free & (shared > 0)
