@@ -39,12 +39,14 @@ class Problem:
         signed = (sample < 0).sum() > 0.01 * sample.size
         design = aligned_zeros(model.design.shape[::-1])
         design[:] = (model.design @ to_model)[samples].T
+        covariates = _standardise(model.covariates)[samples]
         layout = Layout(
             design=design,
             bounds=bounds,
-            covariates=np.ascontiguousarray(_standardise(model.covariates)[samples].T),
+            covariates=np.ascontiguousarray(covariates.T),
             per_read=per_read[samples],
             support=FRACTION if matrix.scale == "beta" else SIGNED if signed else POSITIVE,
+            model_df=_model_df(covariates, subjects),
         )
         return cls(layout, to_model, np.searchsorted(cell_types, model.cell_type), factors, order, subjects)
 
@@ -124,3 +126,12 @@ def _group_by_subject(model: Model) -> tuple[np.ndarray | None, np.ndarray | Non
     # Sorting within subjects, too, makes the result independent of the order of the samples.
     order = np.lexsort([*model.design.T, *model.proportions.T, model.subject])
     return order, np.r_[np.unique(model.subject[order], return_index=True)[1], len(order)]
+
+
+def _model_df(covariates: np.ndarray, subjects: np.ndarray | None) -> float:
+    if subjects is None:
+        return 60.0
+    # Subjects may differ in their response to a covariate. Past two samples each, only the sandwich allows for that.
+    repeats = np.diff(subjects)
+    varies = np.abs(covariates - np.repeat(covariates[subjects[:-1]], repeats, axis=0)).max(initial=0) > 1e-8
+    return 0.0 if varies and np.average(repeats, weights=repeats) > 2.5 else 20.0

@@ -1,7 +1,7 @@
 """The robust test of one feature, with the formulas of docs/statistics.md.
 
-`state` names the arrays, `rows` and `fit` are the linear algebra, `variance` the model of the errors, `subjects` their correlation,
-`wald` the tests, and `features` runs them over a block.
+`state` names the arrays, `rows` and `fit` are the linear algebra, `variance` is the model of the errors,
+`subjects` their correlation, `wald` the tests, and `features` runs them over a block.
 """
 
 from numba.extending import register_jitable

@@ -173,10 +173,12 @@ def test_features(
             ratio, added, uncertainty, sandwich, sandwich_df, kurtosis = weigh_evidence(
                 influence, len(contrast), work.traits, errors.shares, work.scratch[0]
             )
+            model_df = layout.model_df
             if subjects is not None:
                 sandwich, sandwich_df = subject_sandwich(subjects, fit, work.directions, len(contrast))
                 ratio, sandwich = scale, sandwich / scale
+                model_df /= max(sandwich, 1.0) ** 2  # one ρ is a rough model, so it yields to a larger sandwich
                 slope = (nearby[t] - log_volume(factor, len(contrast)) - np.log(scale)) / ODDS_STEP
                 uncertainty = max(uncertainty - 2 / (df * prior.information), 0.0) + 2 / df + slope**2 * odds_variance
-            correction, out.df[f, t] = moderate(uncertainty, sandwich, sandwich_df, kurtosis)
+            correction, out.df[f, t] = moderate(model_df, uncertainty, sandwich, sandwich_df, kurtosis)
             record_test(contrast, starts[t], ratio * (1 + added) * correction, unit, work, out, f, t)

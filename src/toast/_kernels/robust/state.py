@@ -16,6 +16,7 @@ class Layout(NamedTuple):
     covariates: np.ndarray  # m x n, uncorrelated and of unit variance
     per_read: np.ndarray  # n: the value of one read, or zeros if the values are no counts
     support: int
+    model_df: float  # what the variance model counts for against the sandwich estimate
 
 
 class Prior(NamedTuple):

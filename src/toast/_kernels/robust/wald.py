@@ -7,8 +7,6 @@ from .fit import SLACK
 from .rows import dot, factorise, forward_solve, project, subtract, whiten
 from .state import Errors, Fit
 
-# The variance model counts for this many degrees of freedom against the sandwich estimate.
-MODEL_DF = 60.0
 # The share of a gamma distribution's kurtosis that is left to allow for, once outliers have lost weight.
 SKEW = 0.3
 MIN_DF = 0.1
@@ -95,8 +93,10 @@ def weigh_evidence(
 
 
 @inlined
-def moderate(uncertainty: float, sandwich: float, sandwich_df: float, kurtosis: float) -> tuple[float, float]:
+def moderate(
+    model_df: float, uncertainty: float, sandwich: float, sandwich_df: float, kurtosis: float
+) -> tuple[float, float]:
     """The factor on the model's variance, and the degrees of freedom of the test."""
-    trust = sandwich_df / (sandwich_df + MODEL_DF)
+    trust = sandwich_df / (sandwich_df + model_df)
     inverse_df = (1 - trust**2) * uncertainty / 2 + trust**2 / sandwich_df + SKEW * kurtosis
     return 1 + trust * (sandwich - 1), max(1 / inverse_df, MIN_DF)
