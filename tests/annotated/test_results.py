@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import toast
+from toast._annotated.tests import read_model
 
 CASE = ("disease", "case", "control")
 pytestmark = pytest.mark.filterwarnings("ignore:.*zarr v(2|3)")  # anndata's notice of its own change of default
@@ -48,6 +49,8 @@ def test_results_survive_storage(adata, tmp_path, kind):
     if kind == "zarr":
         stored = ad.experimental.read_lazy(tmp_path / "study.zarr")
         pd.testing.assert_frame_equal(toast.get.csde_df(stored), toast.get.csde_df(adata), check_dtype=False)
+        toast.tl.csde_posterior(stored)
+        np.testing.assert_allclose(stored.varm["csde_posterior"], adata.varm["csde_posterior"])
     refine(stored, 2, mask_var="proportions_selected")
     tested = stored.varm["proportions_profiles"].notna().all(axis=1)
     assert tested.tolist() == adata.var["proportions_selected"].tolist()
@@ -110,3 +113,14 @@ def test_a_newer_format_is_refused(adata):
     adata.uns["csde"]["format_version"] += 1
     with pytest.raises(ValueError, match="newer release"):
         toast.get.csde_df(adata)
+
+
+def test_later_steps_see_the_values_that_were_tested():
+    adata = toast.datasets.simulate_rna_seq(60, 300)
+    toast.tl.csde(adata, "~ disease", CASE, proportions="true_proportions")
+    per_million = 1e6 * adata.X / adata.X.sum(axis=1, keepdims=True)
+    subset = adata[::-1, :20].copy()
+    np.testing.assert_allclose(read_model(subset, "csde")[0].take(np.arange(20)).T, per_million[:, :20], rtol=1e-5)
+    adata.X = np.log1p(adata.X)
+    with pytest.raises(ValueError, match="values have changed"):
+        toast.tl.csde_posterior(adata)

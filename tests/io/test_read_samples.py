@@ -217,3 +217,14 @@ def test_numbers_and_numbered_groups(read, caplog):
 
 def test_whole_numbers_written_with_a_point_join(read):
     assert read(["101", "102"], obs="sample,age\n102.0,5\n101.0,7\n").obs["age"].to_dict() == {"101": 7, "102": 5}
+
+
+def test_two_columns_of_sample_names_are_never_a_guess(read):
+    paired = "sample_pair,name,g\nB,A,case\nA,B,control\n"
+    assert read(["A", "B"], obs=paired).obs["g"].tolist() == ["case", "control"]
+    with pytest.raises(ValueError, match=r"'', 'array' all hold the sample names.*'sample'"):
+        read(["1", "2", "3"], obs='"","array","g"\n"1",3,"c"\n"2",1,"a"\n"3",2,"b"\n')
+
+
+def test_null_is_a_genotype(read):
+    assert read(["A", "B"], obs="sample,genotype\nA,WT\nB,null\n").obs["genotype"].tolist() == ["WT", "null"]

@@ -71,3 +71,12 @@ def test_duplicate_names_are_refused(axis):
     setattr(adata, axis, ["a", "b", "a"])
     with pytest.raises(ValueError, match="more than once: 'a'"):
         read_matrix(adata)
+
+
+def test_depth_is_corrected_in_fractional_and_logged_counts():
+    counts = RNG.poisson(RNG.lognormal(2, 2, 1000) * np.linspace(1, 4, 6)[:, None]) * RNG.uniform(0.9, 1.1, 1000)
+    per_million = 1e6 * counts / counts.sum(axis=1, keepdims=True)
+    for kind, values in (read(counts), read(np.log1p(counts), log1p={})):
+        assert kind == "counts"
+        np.testing.assert_allclose(values, per_million)
+    assert read(per_million / 10)[0] == read(np.log1p(per_million), log1p={})[0] == "linear"

@@ -257,7 +257,12 @@ def test_levels_out_of_range_are_flagged_not_clipped(adata):
         ({"design": "~ disease + donor"}, "Too few samples.*'donor'"),
         ({"design": "~ disease + site"}, "site = far are too few"),
         ({"design": "~ disease + np.log(age - 50)"}, "infinite or undefined"),
-        ({"shared": "disease"}, "collinear"),
+        ({"shared": "disease"}, "in both"),
+        ({"design": None}, "Pass a formula"),
+        ({"design": "~ disease + (1|donor)"}, "subject="),
+        ({"design": "~ disease + factor(stage)"}, r"C\(x\)"),
+        ({"design": "~ disease * I(age - age.mean())"}, "center"),
+        ({"design": "~ grade", "contrast": ("grade", 2, 1)}, r"C\(grade\)"),
         ({"contrast": ("disease", "Case", "control")}, "'Case'.*'case', 'control'"),
         ({"contrast": ("disease", "case", "case")}, "with itself"),
         ({"contrast": ("disease", "case")}, "name, level, baseline"),
@@ -279,6 +284,7 @@ def test_bad_input_names_its_cause_and_writes_nothing(adata, arguments, message)
     adata.obs = adata.obs.assign(
         ward="A", months=12 * adata.obs["age"], donor=[f"d{i // 2}" for i in range(90)], site=site
     )
+    adata.obs["grade"] = adata.obs["stage"].str.len()
     with pytest.raises(ValueError, match=message):
         toast.tl.csde(adata, **{"design": "~ disease", "contrast": CASE, "method": "classic"} | arguments)
     assert not adata.varm
@@ -311,5 +317,28 @@ def test_proportions_as_other_programs_round_them(adata):
     shares.iloc[0] = [0, 0.4, 0.6]
     rough = shares.mul(np.random.default_rng(0).uniform(0.97, 1.03, adata.n_obs), axis=0)
     rough.iloc[0, 0] = -1e-4
-    csde(adata, "~ disease", CASE, proportions=rough.astype("Float64"))
+    csde(adata, "~ disease", CASE, proportions=rough.astype("Float64").assign(**{"P-value": 0.01, "RMSE": 0.05}))
     np.testing.assert_allclose(adata.uns["csde"]["proportions"], shares)
+
+
+@pytest.mark.parametrize("coding", ["contr.treatment('control')", "levels=['control', 'case']"])
+def test_a_baseline_named_in_the_formula_holds(adata, coding):
+    expected = csde(adata, "~ disease", np.array(CASE))["effect"]
+    pd.testing.assert_frame_equal(csde(adata, f"~ C(disease, {coding})", "disease")["effect"], expected)
+
+
+def test_natural_splines_and_thresholds(adata):
+    full, reduced = ols(adata, "(a + b + c):cr(age, df=2, constraints='center')"), ols(adata, "a")
+    found = csde(adata, "~ cr(age, df=3)", "age")["pvalue"]["joint"].iloc[0]
+    assert found == pytest.approx(full.compare_f_test(reduced)[1])
+    adata.obs["old"] = adata.obs["age"] > 50
+    pd.testing.assert_frame_equal(csde(adata, "~ C(age > 50)", "age")["effect"], csde(adata, "~ old", "old")["effect"])
+
+
+def test_dropping_features_does_not_weaken_the_adjustment(adata):
+    best = csde(adata, "~ disease", CASE)["pvalue"].min(axis=1).nsmallest(5).index
+    before, after = (
+        toast.get.csde_df(each).set_index(["feature", "cell_type"])["padj"] for each in (adata, adata[:, best])
+    )
+    assert (after >= before[after.index]).all()
+    assert after.iloc[0] == before.iloc[0]

@@ -113,3 +113,10 @@ def test_the_brain_prior_is_corrected_and_not_merely_rescaled():
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         estimate(mixture()[0], **options)
+
+
+def test_percent_methylation_is_not_read_as_expression():
+    adata = toast.datasets.simulate_methylation(20, 500)
+    adata.X *= 100
+    with pytest.raises(ValueError, match="percentages"):
+        toast.tl.deconvolve(adata, markers=toast.pp.choose_markers(adata.varm["true_profiles"]))

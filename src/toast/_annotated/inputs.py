@@ -20,6 +20,11 @@ def table(frame: Any) -> Any:
     return frame.to_memory() if hasattr(frame, "to_memory") else frame
 
 
+def check_type(adata: object) -> None:
+    if not isinstance(adata, AnnData):
+        raise ValueError(f"Pass an AnnData of samples x features, not a {type(adata).__name__}. See `toast.read`.")
+
+
 def check_choice(value: object, choices: Collection[str], name: str) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"Unknown {name} {value!r}. Use one of {listing(choices)}.")
@@ -53,19 +58,18 @@ def read_mask(adata: AnnData, mask_var: Mask) -> np.ndarray | None:
 
 
 def read_values(adata: AnnData, layer: str | None) -> tuple[Any, float | None]:
-    """The stored values, and the base of the logarithm if scanpy says that it took one."""
-    if not isinstance(adata, AnnData):
-        raise ValueError(f"Pass an AnnData of samples x features, not a {type(adata).__name__}. See `toast.read`.")
+    """The stored values, and the base of the logarithm if scanpy says that it took one of some layer."""
+    check_type(adata)
     layers = [name for name in adata.layers if name is not None]
     if layer is not None:
         check_choice(layer, layers, "layer")
-        return adata.layers[layer], None
-    if (values := adata.X) is not None:
-        logged = adata.uns.get("log1p")
-        return values, None if logged is None else float(logged.get("base") or np.e)
-    if "sum" in layers:  # as `scanpy.get.aggregate` leaves it
-        return adata.layers["sum"], None
-    raise ValueError(f"adata.X is empty. Name the layer that holds the values with `layer=`: {listing(layers)}.")
+    values = adata.X if layer is None else adata.layers[layer]
+    if values is None and "sum" not in layers:  # where `scanpy.get.aggregate` leaves them
+        raise ValueError(f"adata.X is empty. Name the layer that holds the values with `layer=`: {listing(layers)}.")
+    logged = adata.uns.get("log1p")
+    return adata.layers["sum"] if values is None else values, None if logged is None else float(
+        logged.get("base") or np.e
+    )
 
 
 def read_matrix(adata: AnnData, layer: str | None = None, mask_var: Mask = None, scale: str = "auto") -> Matrix:

@@ -1,5 +1,7 @@
 """Proportions as other programs hand them over."""
 
+import re
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -8,6 +10,7 @@ from .._log import info, listing
 from .inputs import table
 from .names import check_unique, shown, stored
 
+FIT_STATISTIC = re.compile(r"p[ ._-]?value|(pearson[ ._])?correlation|rmse|absolute[ ._]score.*", re.IGNORECASE)
 ROUNDING = 0.01  # the most negative share that counts as zero
 SUM_SLACK = 0.25  # unconstrained solvers leave rows this far from the whole
 
@@ -17,6 +20,7 @@ def read_proportions(adata: AnnData, proportions: str | pd.DataFrame, samples: p
     samples = adata.obs_names if samples is None else samples
     frame = _find(adata, proportions)
     frame = frame.set_axis(frame.index.astype(str)).set_axis([stored(name) for name in frame.columns], axis=1)
+    frame = frame.loc[:, [not FIT_STATISTIC.fullmatch(name) for name in frame.columns]]  # as CIBERSORTx adds them
     check_unique(frame.index, "sample names of the proportions")
     check_unique(frame.columns, "cell types")
     if len(absent := samples.difference(frame.index, sort=False)):

@@ -13,7 +13,7 @@ from anndata import AnnData
 from .._log import listing
 from .._matrix import Matrix
 from .._matrix.sources import is_dask
-from .inputs import table
+from .inputs import check_type, table
 
 FORMAT_VERSION = 1
 
@@ -21,6 +21,7 @@ Field = tuple[str, str]  # an attribute of AnnData, and a key in it
 
 
 def check_copy(adata: AnnData, copy: bool) -> None:
+    check_type(adata)
     if adata.isbacked and copy:
         raise ValueError("A backed AnnData cannot be copied. Leave out `copy=True`: the file is not changed.")
     if adata.isbacked and adata.is_view:
@@ -107,9 +108,10 @@ def storable(value: Any) -> Any:
 
 def _loaded(value: Any) -> Any:
     """`anndata.experimental.read_lazy` leaves even the arrays of `.uns` on disk."""
+    value = table(value)
     if isinstance(value, Mapping):
         return {name: _loaded(each) for name, each in value.items()}
-    return np.asarray(value) if is_dask(value) else table(value)
+    return np.asarray(value) if is_dask(value) else value
 
 
 def _tool(adata: AnnData, key: str) -> str | None:

@@ -1,6 +1,7 @@
 """A stored result of `csde`, read back."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,17 +32,34 @@ def read_levels(adata: AnnData, key: str, features: Any = slice(None)) -> np.nda
     return (coef @ rows.reshape(-1, rows.shape[2]).T).reshape(len(coef), *rows.shape[:2])
 
 
+def read_tested(adata: AnnData, key: str, mask: np.ndarray | None) -> Matrix:
+    """The features of `mask` as they were tested: the same samples, in that order, with the same library sizes."""
+    record = read_tests(adata, key)
+    params, arrays, samples = record["params"], record["model"], record["proportions"].index
+    if len(gone := samples.difference(adata.obs_names)):
+        raise ValueError(f"The samples {listing(gone)} were tested under {key!r} and are gone. Run `csde` again.")
+    scale = params["scale"]
+    matrix = read_matrix(adata, params.get("layer"), mask, "linear" if scale == "counts" else scale)
+    if not samples.equals(adata.obs_names):
+        matrix = matrix.select(samples=adata.obs_names.get_indexer(samples))
+    matrix = replace(matrix, stored_scale=scale, library_sizes=arrays.get("library_sizes"))
+
+    some = np.arange(min(matrix.n_features, 50))
+    coef = np.asarray(adata.varm[f"{key}_coef"][some if matrix.features is None else matrix.features[some]])
+    values, fitted = matrix.take(some), coef @ arrays["design"].T
+    # Weights keep a fit from passing through the mean, but it does pass through the data.
+    apart = (np.fmax.reduce(values - fitted, axis=1) < -1e-9) | (np.fmin.reduce(values - fitted, axis=1) > 1e-9)
+    if apart.mean() > 0.5:
+        raise ValueError(f"The values have changed since the test under {key!r}. Run `toast.tl.csde` again.")
+    return matrix
+
+
 def read_model(adata: AnnData, key: str) -> tuple[Matrix, Model, dict[str, np.ndarray]]:
     """The tested samples and features, their model, and the contrast of each column that could be tested."""
-    record = read_tests(adata, key)
-    params, arrays, proportions = record["params"], record["model"], record["proportions"]
-    if len(gone := proportions.index.difference(adata.obs_names)):
-        raise ValueError(f"The samples {listing(gone)} were tested under {key!r} and are gone. Run `csde` again.")
-    pvalues = read_statistic(adata, key, "pvalue")
+    record, pvalues = read_tests(adata, key), read_statistic(adata, key, "pvalue")
+    arrays, proportions = record["model"], record["proportions"]
     tested = pvalues.notna().any(axis=1).to_numpy()
-    matrix = read_matrix(adata, params.get("layer"), None if tested.all() else tested, params["scale"])
-    if not proportions.index.equals(adata.obs_names):
-        matrix = matrix.select(samples=adata.obs_names.get_indexer(proportions.index))
+    matrix = read_tested(adata, key, None if tested.all() else tested)
     model = Model(
         arrays["design"], proportions.to_numpy(), arrays["cell_type"], arrays["covariates"], arrays.get("subject")
     )

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,9 @@ from .._annotated import locate, shown
 from .._log import listing
 from .rank import first_dependence
 
+_FROM_R = "R's factor(x), ns(x, 3), I(x^2) and (1|id) are C(x), cr(x, df=3), I(x**2) and subject='id' here."
 _QUOTED = re.compile("`([^`]*)`")
+_WHOLE_COLUMN = re.compile(r"C\((`[^`]*`|\w+)[,)]")  # C(grade), but not C(age > 50)
 
 
 class Covariates:
@@ -56,15 +58,25 @@ class Covariates:
             for term in [term for term, columns in spec.term_indices.items() for _ in columns][first:]
         ]
         categorical = [factor for spec in self._specs for factor in spec.factor_contrasts]
-        self._factors = set(_variables(categorical))
+        self._factors = set(_variables([factor for factor in categorical if _WHOLE_COLUMN.match(factor.expr)]))
+        self._used = np.arange(len(self.names))
         self._check_columns()
+        self._check_pointwise()
 
     def is_factor(self, variable: str) -> bool:
         return variable in self._factors or isinstance(self.table[variable].dtype, pd.CategoricalDtype)
 
     def levels(self, variable: str) -> list[Any]:
-        """The distinct values, with a factor's baseline first."""
-        return self.table[variable].drop_duplicates().sort_values().tolist()
+        """The distinct values in order, but with the baseline first where the formula names another."""
+        column = self.table[variable].reset_index(drop=True)
+        levels = column.drop_duplicates().sort_values()
+        main = [_variables(term.factors) == [variable] for term in self.terms]
+        uncoded = ~self.values[levels.index][:, main].any(axis=1)
+        return (
+            [*levels[uncoded], *levels[~uncoded]]
+            if self.is_factor(variable) and uncoded.sum() == 1
+            else levels.tolist()
+        )
 
     def value(self, variable: str, given: Any) -> Any:
         """The level or number that the user means by `given`."""
@@ -91,7 +103,7 @@ class Covariates:
                 table[name] = pd.Series(at[name], table.index, table[name].dtype)
             elif not self.is_factor(name):
                 table[name] = table[name].mean()
-        return _joined([_evaluate(spec, table) for spec in self._specs]).mean(axis=0)
+        return self._columns(table).mean(axis=0)
 
     def describe(self) -> str:
         kinds = [
@@ -102,13 +114,39 @@ class Covariates:
         ]
         return ", ".join(kinds) or "no covariates"
 
+    def _columns(self, table: pd.DataFrame) -> np.ndarray:
+        return _joined([_evaluate(spec, table) for spec in self._specs])[:, self._used]
+
+    def _drop(self, column: int) -> None:
+        self.values, self._used = np.delete(self.values, column, axis=1), np.delete(self._used, column)
+        self.n_design -= column < self.n_design
+        del self.names[column], self.terms[column]
+
+    def _check_pointwise(self) -> None:
+        """Contrasts evaluate the terms at chosen values, which must not move what the terms are measured from."""
+        computed = [
+            j for j, term in enumerate(self.terms) if any(f.eval_method.value == "python" for f in term.factors)
+        ]
+        for j in {self.terms[j]: j for j in computed}.values():
+            i = int(np.abs(self.values[:, j]).argmax())
+            if not np.isclose(self._columns(self.table.iloc[[i]])[0, j], self.values[i, j], atol=0):
+                raise ValueError(
+                    f"The term {str(self.terms[j])!r} depends on the other samples. Use center(x) or scale(x), "
+                    "or store it as a column of .obs."
+                )
+
     def _check_columns(self) -> None:
         if not (finite := np.isfinite(self.values).all(axis=0)).all():
             term = self.terms[finite.argmin()]
             raise ValueError(f"The term {str(term)!r} is infinite or undefined for some samples. Correct their values.")
-        if len(self.values) > len(self.names) and (dependence := first_dependence(self.values)):
+        while len(self.values) > len(self.names) and (dependence := first_dependence(self.values)):
             column, others = dependence
+            if len(others) > 1 and all(j == 0 or self.terms[j] is self.terms[column] for j in others):
+                self._drop(column)  # a basis that spans the intercept, as that of a natural spline does
+                continue
             term, terms = str(self.terms[column]), dict.fromkeys(str(self.terms[j]) for j in others if j)
+            if column >= self.n_design and self.terms[column] in self.terms[: self.n_design]:
+                raise ValueError(f"{term!r} is in both `design` and `shared`, so it is collinear. Keep it in one.")
             if not terms:
                 raise ValueError(
                     f"{self.names[column]!r} is constant, or no sample has it. Leave out or merge {term!r}."
@@ -125,6 +163,8 @@ def label(level: Any) -> str:
 
 def parse(formula: str | Sequence[str], columns: pd.Index) -> SimpleFormula:
     """A formula or a list of columns, with an intercept: it becomes each cell type's own level."""
+    if not isinstance(formula, Iterable):
+        raise ValueError(f"Pass a formula like '~ disease + age', not {formula!r}.")
     if isinstance(formula, str) and formula in columns:
         formula = [formula]
     text = formula if isinstance(formula, str) else " + ".join(f"`{name}`" for name in formula)
@@ -133,10 +173,10 @@ def parse(formula: str | Sequence[str], columns: pd.Index) -> SimpleFormula:
     except (FormulaicError, SyntaxError) as error:
         reason = str(error).splitlines()[0]
         raise ValueError(
-            f"Cannot read the formula {text!r}: {reason} Put names with spaces or signs in `backticks`."
+            f"Cannot read the formula {text!r}: {reason} Put names with spaces or signs in `backticks`. {_FROM_R}"
         ) from error
     if not isinstance(parsed, SimpleFormula):
-        raise ValueError(f"The formula {text!r} must have one part and no left side, like '~ disease + age'.")
+        raise ValueError(f"The formula {text!r} must have one part and no left side, like '~ disease + age'. {_FROM_R}")
     return parsed
 
 
@@ -171,7 +211,7 @@ def _evaluate(formula: Any, table: pd.DataFrame) -> Any:
         with np.errstate(all="ignore"):
             return formula.get_model_matrix(table, na_action="ignore", output="numpy")
     except FormulaicError as error:
-        raise ValueError(f"Cannot evaluate the formula: {error}") from error
+        raise ValueError(f"Cannot evaluate the formula: {error} {_FROM_R}") from error
 
 
 def _joined(matrices: Sequence[Any]) -> np.ndarray:

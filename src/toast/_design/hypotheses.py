@@ -16,6 +16,7 @@ from .rank import independent
 Contrast = str | tuple[str, Any, Any] | Mapping[str, float] | pd.Series | pd.DataFrame | np.ndarray | None
 
 JOINT = "joint"
+_MOST_CODES = 6  # a column with no more whole numbers than this may be a factor
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ def hypothesis(
     mixture: Mixture, contrast: Contrast, between: Sequence[str] | None, at: Mapping[str, Any] | None
 ) -> Hypothesis:
     covariates, k = mixture.covariates, len(mixture.cell_types)
+    if isinstance(contrast, np.ndarray) and contrast.dtype.kind in "OUT":  # as `.uns` keeps it
+        contrast = contrast.tolist()
     if _is_matrix(contrast):
         if between is not None or at:
             raise ValueError("A contrast matrix says it all. Leave out `between` and `at`.")
@@ -91,7 +94,13 @@ def _change(covariates: Covariates, contrast: Any, fixed: dict[str, Any]) -> _Ch
         raise ValueError(f"{variable!r} is the tested variable, so `at` cannot hold it fixed. Leave it out of `at`.")
     levels = covariates.levels(variable)
     if not isinstance(contrast, str):
+        codes = not covariates.is_factor(variable) and 2 < len(levels) <= _MOST_CODES and not np.any(np.mod(levels, 1))
         levels = [covariates.value(variable, level) for level in (contrast[2], contrast[1])]
+        if codes and covariates.columns_of(variable).sum() == 1:
+            raise ValueError(
+                f"{variable!r} holds a few whole numbers, which the design fits as a straight line. To compare two of "
+                f"them as groups, write C({variable}) in the formula; for the slope, pass contrast={variable!r}."
+            )
         if levels[0] == levels[1]:
             raise ValueError(f"contrast compares {label(levels[0])!r} with itself. Name two different levels.")
     elif not covariates.is_factor(variable) and not (len(levels) == 2 and levels[1] - levels[0] == 1):

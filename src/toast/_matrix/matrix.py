@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._log import logger
+from .._log import logger, warn
 from . import scales, sources
 from .scales import Survey
 from .workers import progress
@@ -54,26 +54,28 @@ class Matrix:
             raise ValueError(f"The matrix holds {values.dtype} values. Convert them to numbers.")
         if 0 in values.shape:
             raise ValueError(f"The matrix is empty: it has {values.shape[0]} samples and {values.shape[1]} features.")
-        whole = cls(sources.readable_by_feature(values))
+        whole = cls(sources.readable_by_feature(values), log_base=log1p_base or np.e)
         matrix = whole.select(features=features)
         # A matrix in memory is cheap to look at twice, and beta values need no second look.
         count = scale == "counts" or (scale == "auto" and not sources.in_memory(whole.values))
         survey = matrix._survey(count=count)
         if scale == "auto" and not count and not survey.like_beta:
             survey = matrix._survey(count=True)
-        scale = scales.resolve(scale, survey, log1p_hint=log1p_base is not None)
-        sizes = None
-        if scale == "counts":  # a library holds the features that are left out, too
-            sizes = (survey if features is None else whole._survey(count=True)).totals
-            scales.check_libraries(sizes, range(len(sizes)) if sample_names is None else sample_names)
-        return replace(
-            matrix, stored_scale=scale, has_missing=survey.missing, library_sizes=sizes, log_base=log1p_base or np.e
-        )
+        found = scales.resolve(scale, survey, log1p_hint=log1p_base is not None)
+        matrix = replace(matrix, stored_scale=found, has_missing=survey.missing)
+        if found == "log1p" or (found == "counts" and features is not None):  # a library holds masked features too
+            survey = replace(whole, stored_scale=found)._survey(count=True)
+        if found == "counts" or (found == "log1p" and survey.uneven):  # counts that were logged but not normalised
+            scales.check_libraries(survey.totals, range(len(survey.totals)) if sample_names is None else sample_names)
+            return replace(matrix, library_sizes=survey.totals)
+        if scale == "auto" and found == "linear" and survey.uneven:
+            warn("The samples' totals differ widely. If the values are counts of reads, pass scale='counts'")
+        return matrix
 
     @property
     def scale(self) -> str:
         """What blocks hold: "beta", "linear" or "counts"."""
-        return scales.LINEAR_SCALE.get(self.stored_scale, self.stored_scale)
+        return scales.LINEAR_SCALE.get(self.stored_scale, self.stored_scale) if self.library_sizes is None else "counts"
 
     @property
     def n_samples(self) -> int:
@@ -131,7 +133,10 @@ class Matrix:
 
     def _survey(self, *, count: bool) -> Survey:
         wide = replace(self, block_bytes=4 * BLOCK_BYTES)
-        chunks = wide._run(partial(Survey.of, count=count), partial(reduce, operator.add), (), "checking values")
+        look: Callable[..., Survey] = partial(Survey.of, count=count)
+        if self.stored_scale == "log1p":
+            look = _after(_after(self._to_block(), np.transpose), look)
+        chunks = wide._run(look, partial(reduce, operator.add), (), "checking values")
         with closing(chunks):
             return reduce(operator.add, (survey for _, survey in chunks))
 

@@ -25,6 +25,7 @@ class Survey:
     whole: int  # values above zero that are whole numbers
     fractional: int
     totals: np.ndarray  # by sample
+    n_features: int
 
     @classmethod
     def of(cls, values: np.ndarray, *, count: bool) -> "Survey":
@@ -33,11 +34,12 @@ class Survey:
         if missing := bool(np.isnan(low)):
             low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
         whole, fractional, totals = 0, 0, np.zeros(len(values))
-        if count and np.isfinite([low, high]).all():
-            values = np.nan_to_num(values) if missing else values
+        if count:
+            if missing or np.isinf([low, high]).any():
+                values = np.nan_to_num(values, posinf=0, neginf=0)
             fractional = int(np.count_nonzero(values != np.rint(values)))
             whole, totals = int(np.count_nonzero(values)) - fractional, values.sum(axis=1, dtype=float)
-        return cls(float(low), float(high), missing, whole, fractional, totals)
+        return cls(float(low), float(high), missing, whole, fractional, totals, values.shape[1])
 
     def __add__(self, other: "Survey") -> "Survey":
         return Survey(
@@ -47,7 +49,14 @@ class Survey:
             self.whole + other.whole,
             self.fractional + other.fractional,
             self.totals + other.totals,
+            self.n_features + other.n_features,
         )
+
+    @property
+    def uneven(self) -> bool:
+        """Whether the samples' totals differ as sequencing depths do, and more than composition would make them."""
+        low, high = np.quantile(self.totals, [0.1, 0.9])
+        return self.low >= 0 and self.n_features >= 1000 and bool(high > 1.5 * low)
 
     @property
     def like_beta(self) -> bool:
@@ -75,7 +84,12 @@ def resolve(scale: str, survey: Survey, *, log1p_hint: bool) -> str:
         "linear": True,
     }
     if not possible.get(scale, survey.high <= 2 * LARGEST_LOG):
-        raise ValueError(f"{span}, which scale={scale!r} cannot give. Name their real scale, such as 'linear'.")
+        remedy = (
+            "Divide percentages by 100, and set codes for missing values to NaN"
+            if scale == "beta"
+            else "Name their real scale"
+        )
+        raise ValueError(f"{span}, which scale={scale!r} cannot give. {remedy}.")
     return scale
 
 
@@ -89,8 +103,12 @@ def _recognise(survey: Survey, span: str, log1p_hint: bool) -> str:
             f"{span} and most are whole numbers, so they may be counts, percentages or rounded intensities. "
             "Pass scale='counts' to correct for library size, or scale='linear' to take them as they are."
         )
-    if survey.high > LARGEST_LOG:
-        return "linear"
+    if survey.high > LARGEST_LOG:  # salmon and RSEM estimate fractional counts
+        return "counts" if survey.low == 0 and survey.uneven else "linear"
+    if survey.low < -LARGEST_LOG:
+        raise ValueError(
+            f"{span}. Set codes for missing values to NaN, or pass scale='linear' to take them as they are."
+        )
     if log1p_hint and survey.low >= 0:
         return "log1p"
     raise ValueError(
@@ -107,12 +125,12 @@ def check_libraries(sizes: np.ndarray, samples: Sequence[object]) -> None:
 def linear_block(values: np.ndarray, *, scale: str, library_sizes: np.ndarray | None, log_base: float) -> np.ndarray:
     """Stored samples x features as a new float64 block of features x samples."""
     block = np.array(values.T, dtype=float, order="C")
-    if library_sizes is not None:
-        block *= 1e6 / library_sizes
-    elif scale == "log1p":
+    if scale == "log1p":
         np.expm1(block * np.log(log_base), out=block)
     elif scale in ("log2", "mvalue"):
         np.exp2(block, out=block)
         if scale == "mvalue":
             block /= 1 + block
+    if library_sizes is not None:
+        block *= 1e6 / library_sizes
     return block

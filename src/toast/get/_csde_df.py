@@ -54,7 +54,7 @@ def csde_df(
     """
     record = read_tests(adata, key)
     names = [shown(name) for name in read_statistic(adata, key, "pvalue").columns]
-    if cell_type is None:
+    if cell_type is None or not len(cell_type):
         chosen = np.arange(max(len(names) - 1, 1))
     else:
         asked = [cell_type] if isinstance(cell_type, str) else cell_type
@@ -66,7 +66,8 @@ def csde_df(
         return read_statistic(adata, key, name).to_numpy()
 
     pvalue = statistic("pvalue").T[chosen].ravel()
-    padj = statistic("padj")[:, chosen[0]] if len(chosen) == 1 else benjamini_hochberg(pvalue)
+    n_tests = record["n_tests"][chosen].sum()  # features may have been dropped since
+    padj = statistic("padj")[:, chosen[0]] if len(chosen) == 1 else benjamini_hochberg(pvalue, n_tests)
     rows = np.flatnonzero(~np.isnan(pvalue) if padj_cutoff is None else padj < padj_cutoff)
     rows = rows[_strongest_first(pvalue[rows], statistic("stat").T[chosen].ravel()[rows], n_top)]
     feature, column = rows % adata.n_vars, chosen[rows // adata.n_vars]

@@ -1,17 +1,15 @@
 """Read a table of cell proportions."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from .._annotated import check_unique
+from .._annotated.proportions import FIT_STATISTIC, SUM_SLACK
 from .._log import info, listing
 from ._names import count_shared
 from ._numeric import Numbers
-
-_FIT_STATISTIC = re.compile(r"p[ ._-]?value|(pearson[ ._])?correlation|rmse|absolute[ ._]score.*", re.IGNORECASE)
 
 
 def as_proportions(numbers: Numbers, source: str, samples: Sequence[str]) -> pd.DataFrame:
@@ -21,7 +19,7 @@ def as_proportions(numbers: Numbers, source: str, samples: Sequence[str]) -> pd.
         numbers = numbers.transposed()
     table = pd.DataFrame(numbers.values, numbers.rows.index, numbers.columns.index)
     check_unique(table.columns, "cell types")
-    statistics = [name for name in table.columns if _FIT_STATISTIC.fullmatch(name)]
+    statistics = [name for name in table.columns if FIT_STATISTIC.fullmatch(name)]
     if others := [*statistics, *numbers.rows.columns]:
         info(f"{source}: {listing(others)} are not cell types, and were left out")
     table = table.drop(columns=statistics)
@@ -30,10 +28,10 @@ def as_proportions(numbers: Numbers, source: str, samples: Sequence[str]) -> pd.
     if any(name.lower().startswith("absolute") for name in statistics):
         info(f"{source}: CIBERSORTx's absolute scores were rescaled to sum to 1")
         return table.div(table.sum(axis=1), axis=0)
-    if 90 <= typical_sum <= 110:
+    if abs(typical_sum / 100 - 1) <= SUM_SLACK:
         info(f"{source}: read as percentages")
         return table / 100
-    if typical_sum > 1.5:
+    if typical_sum > 1 + SUM_SLACK:
         raise ValueError(
             f"a typical row sums to {typical_sum:.3g}, not to 1 or 100. "
             f"Check that these are all proportions of cell types: {listing(table.columns, 30)}."

@@ -99,7 +99,7 @@ def read(
 
     if obs is not None and samples is not None:
         with _reading(obs, "obs") as (name, _):
-            key, offered, _ = samples.best_key(adata.obs_names.tolist())
+            key, offered = samples.best_key(adata.obs_names.tolist())
             adata, rows = _join(adata, offered, name, drop_unmatched)
             for heading, column in samples.variables(rows, adata.obs_names.tolist(), key, factors).items():
                 adata.obs[heading] = column
@@ -166,7 +166,7 @@ def _find_features(numbers: Numbers, samples: SampleTable | None, cell_types: Nu
         """Most names must match, since a few numbered features can do so by chance."""
         first = names[:_NAMES_TRIED].tolist()
         if samples is not None:
-            return 2 * samples.best_key(first)[2] > len(first)
+            return 2 * max(samples.matches(first).values()) > len(first)
         return cell_types is not None and 2 * count_shared(first, cell_types.rows.index.tolist()) > len(first)
 
     if not are_samples(numbers.columns.index) and are_samples(numbers.rows.index):

@@ -16,6 +16,7 @@ from ._series import is_series, series_samples
 from ._table import open_table
 from ._variables import as_variable
 
+_SAMPLE_HEADING = re.compile(r"sample[ ._-]?(id|name)?", re.IGNORECASE)
 _CHIP_COLUMNS = [("sentrixid", "sentrixposition"), ("sentrixbarcode", "sentrixposition"), ("slide", "array")]
 
 
@@ -28,11 +29,10 @@ class SampleTable:
     delimiter: str = "\t"
 
     def keys(self) -> dict[str, list[str]]:
-        """The columns that could name the samples, the likeliest first."""
+        """The columns that could name the samples."""
         text = self.cells.select_dtypes(exclude=["floating", "bool"]).astype(object)
         text = text.map(lambda cell: "" if pd.isna(cell) else clean(str(cell)))
-        headings = sorted(text.columns, key=lambda name: (not re.match("(?i)sample", name), not heads_names(name)))
-        keys = {name: text[name].tolist() for name in headings}
+        keys = {name: text[name].tolist() for name in text.columns}
         plain = {re.sub(r"[^a-z]", "", name.lower()).removesuffix("a"): name for name in keys}
         for chip, position in _CHIP_COLUMNS:
             if chip in plain and position in plain:  # arrays are named after their place on the chip
@@ -40,16 +40,24 @@ class SampleTable:
                 keys[f"{plain[chip]}_{plain[position]}"] = ["_".join(pair) for pair in pairs]
         return keys
 
-    def best_key(self, names: Sequence[str]) -> tuple[str, list[str], int]:
-        """The heading and cells of the column that matches most of these names, and how many."""
-        best: tuple[str, list[str], int] = ("", [], -1)
-        for heading, key in self.keys().items():
-            shared = count_shared(names, key)
-            if shared > best[2]:
-                best = (heading, key, shared)
-            if shared == min(len(names), len(key)):
-                break
-        return best
+    def matches(self, names: Sequence[str]) -> dict[str, int]:
+        """How many of these names each such column holds."""
+        return {heading: count_shared(names, key) for heading, key in self.keys().items()} or {"": 0}
+
+    def best_key(self, names: Sequence[str]) -> tuple[str, list[str]]:
+        """The heading and cells of the column that matches most of these names. Headings settle a tie, or nothing."""
+        keys = self.keys()
+        merits = {
+            heading: (shared, bool(_SAMPLE_HEADING.fullmatch(heading)), bool(heading) and heads_names(heading))
+            for heading, shared in self.matches(names).items()
+        }
+        best, *tied = [heading for heading, merit in merits.items() if merit == max(merits.values())]
+        if rivals := [h for h in tied if merits[h][0] and keys[h] != keys[best] and set(keys[h]) == set(keys[best])]:
+            raise ValueError(
+                f"the columns {listing([best, *rivals])} all hold the sample names, in different rows. "
+                "Head the right one 'sample'."
+            )
+        return best, keys.get(best, [])
 
     def variables(self, rows: Sequence[int], names: Sequence[str], key: str, factors: Collection[str]) -> pd.DataFrame:
         """The other columns, for these rows, as numbers and factors."""

@@ -25,7 +25,7 @@ def as_variable(
     cells: pd.Series, source: str, delimiter: str, *, is_label: bool, on_typo: Callable[[str], None] | None = None
 ) -> pd.Series:
     """Numbers if the cells, indexed by sample, are numbers; else a factor. A label is kept as it was typed."""
-    given = cells.where(~cells.str.lower().isin(MISSING))
+    given = cells.where(~cells.str.lower().isin(set(MISSING) - {"null"}))  # among labels, "null" is a genotype
     is_identifier = _IDENTIFIER.search(str(cells.name)) or cells.str.fullmatch(r"0\d+").sum() > 1
     if not is_label and not is_identifier:
         numbers = _as_numbers(_without_unit(cells, source), source, delimiter, on_typo)

@@ -8,12 +8,12 @@ import pandas as pd
 from anndata import AnnData
 
 from .._annotated import shown, table
-from .._annotated.tests import read_tests
+from .._annotated.tests import read_tested, read_tests
 from .._design import Covariates, Mixture
 from .._design.covariates import label
 from .._log import listing
 from ._canvas import AxesLike, Canvas, Drawn, corner_note, draw_points, group_colours
-from ._stored import analysed_matrix, chosen_types, csde_table
+from ._stored import chosen_types, csde_table
 
 _UNITS = {"beta": "Beta value", "counts": "Counts per million", "linear": "Level"}
 _MAX_LEVELS = 6
@@ -52,8 +52,8 @@ def feature(
         raise ValueError(f"{feature!r} was not tested under {key!r}: it is masked, constant or mostly missing.")
     mixture = _rebuilt_model(adata, key, result)
     names = chosen_types(cell_type, mixture.cell_types)
-    matrix = analysed_matrix(adata, result, np.array([position]))
-    values = matrix.take(np.array([0]))[0, adata.obs_names.get_indexer(mixture.covariates.table.index)]
+    matrix = read_tested(adata, key, np.arange(adata.n_vars) == position)
+    values = matrix.take(np.array([0]))[0]
     groups = _groups(mixture.covariates, result)
     tests = pd.DataFrame({field: csde_table(adata, key, field).iloc[position] for field in ("effect", "pvalue")})
 

@@ -36,8 +36,8 @@ def adjust(
     proportions
         An `.obsm` key, or a DataFrame of samples x cell types.
     keep
-        `.obs` columns whose effects must stay. Without it, a disease that also shifts composition loses part of its
-        own effect.
+        A formula or list of `.obs` columns whose effects must stay. Without it, a disease that also shifts
+        composition loses part of its own effect.
     layer
         The layer that holds the values, in place of `.X`.
     scale
@@ -61,14 +61,14 @@ def adjust(
     check_copy(adata, copy)
     check_key(adata, key_added, [("layers", key_added)], ["adjust"])
     shares = read_proportions(adata, proportions).to_numpy()
-    keep = [keep] if isinstance(keep, str) else list(keep)
+    keep = keep if isinstance(keep, str) else list(keep)
     values = without_composition(matrix, shares, _kept(adata, keep))
     info(f"Wrote .layers[{key_added!r}], on the {'per million' if matrix.scale == 'counts' else matrix.scale} scale")
     params = {"keep": keep or None, "layer": layer, "scale": matrix.stored_scale}
     return write_result(adata, key_added, "adjust", {("layers", key_added): values}, {"params": params}, copy=copy)
 
 
-def _kept(adata: AnnData, names: list[str]) -> np.ndarray:
+def _kept(adata: AnnData, names: str | list[str]) -> np.ndarray:
     if not names:
         return np.empty((adata.n_obs, 0))
     covariates = Covariates(table(adata.obs), "1", names)

@@ -167,12 +167,14 @@ def csde(
         "contrasts": np.vstack(contrasts),
         "contrast_column": np.repeat(np.flatnonzero(testable), [len(rows) for rows in contrasts]),
         "levels": question.levels,
+        "library_sizes": matrix.library_sizes,
     }
     record = {
         "params": params,
         "comparison": question.comparison,
         "variable": question.variable,
         "groups": question.groups,
+        "n_tests": fields["varm", f"{key_added}_pvalue"].count().to_numpy(),
         "proportions": shares,
         "model": arrays,
         "untested": {annotated.stored(name): reason for name, reason in untested.items()},

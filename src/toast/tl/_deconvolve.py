@@ -126,6 +126,8 @@ def deconvolve(
     features = adata.var_names if matrix.features is None else adata.var_names[matrix.features]
 
     if markers is not None:
+        if scale == "auto" and matrix.scale == "linear":
+            _check_not_percent(matrix)
         estimate = _from_markers(matrix, features, adata.obs_names, markers, prior)
     else:
         reference_layer = layer_of(reference, reference_layer, layer)
@@ -155,6 +157,13 @@ def deconvolve(
         record={"params": params, "cell_types": pd.DataFrame(summary, list(map(stored, cell_types))), **record},
         copy=copy,
     )
+
+
+def _check_not_percent(matrix: Matrix) -> None:
+    """Expression markers are high in their type and methylation markers mostly low, so a mix-up inverts the result."""
+    some = matrix.take(np.arange(min(matrix.n_features, 2000)))
+    if 80 < np.fmax.reduce(some, axis=None) <= 100:
+        raise ValueError("The values look like percentages. Divide methylation by 100, or pass scale='linear'.")
 
 
 def _from_reference(
