@@ -1,10 +1,10 @@
-from importlib.metadata import version
+from importlib import metadata
 from pathlib import Path
 from shutil import copytree
 
 project = "toast"
 author = copyright = "the toast developers"
-release = version("toast-deconv")
+release = metadata.version("toast-deconv")
 
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
 exclude_patterns = ["_build"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from .._log import listing
 from .._matrix import Matrix
 from .names import check_unique, locate
 
-Mask = str | np.ndarray | pd.Series | None
+Mask: TypeAlias = str | np.ndarray | pd.Series | None
 
 
 def table(frame: Any) -> Any:

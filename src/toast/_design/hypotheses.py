@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from .covariates import Covariates, label, parse
 from .mixture import Mixture
 from .rank import independent
 
-Contrast = str | tuple[str, Any, Any] | Mapping[str, float] | pd.Series | pd.DataFrame | np.ndarray | None
+Contrast: TypeAlias = str | tuple[str, Any, Any] | Mapping[str, float] | pd.Series | pd.DataFrame | np.ndarray | None
 
 JOINT = "joint"
 _MOST_CODES = 6  # a column with no more whole numbers than this may be a factor

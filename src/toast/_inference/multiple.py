@@ -10,7 +10,7 @@ from .._matrix import on_threads
 def benjamini_hochberg(pvalues: np.ndarray, n_tests: int = 0) -> np.ndarray:
     """Adjusted p-values. NaN stays NaN and is no test. Those of `n_tests` that are not among them count as 1."""
     untested = np.isnan(pvalues)
-    n = len(pvalues) - np.count_nonzero(untested)
+    n = len(pvalues) - int(np.count_nonzero(untested))
     order = np.argsort(np.where(untested, 2, pvalues))[:n]  # NaN would disable the vectorised sort
     adjusted = np.full(len(pvalues), np.nan)
     adjusted[order] = np.minimum.accumulate((pvalues[order] * (max(n, n_tests) / np.arange(1, n + 1)))[::-1])[

@@ -151,7 +151,7 @@ class Matrix:
         edges = sources.chunk_edges(self.values, features, width)
         bounds = edges if order is None else np.searchsorted(features, edges)
         places, tasks = [], []
-        for number in np.flatnonzero(np.diff(bounds)):
+        for number in np.flatnonzero(np.diff(bounds)).tolist():
             span = slice(bounds[number], bounds[number + 1])
             places.append(where := span if order is None else order[span])
             columns = None if self.features is None else self.features[where] - edges[number]

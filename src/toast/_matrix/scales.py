@@ -119,7 +119,9 @@ def _recognise(survey: Survey, span: str, log1p_hint: bool) -> str:
 
 def check_libraries(sizes: np.ndarray, samples: Sequence[object]) -> None:
     if len(empty := np.flatnonzero(sizes == 0)):
-        raise ValueError(f"These samples have no counts at all: {listing(samples[i] for i in empty)}. Leave them out.")
+        raise ValueError(
+            f"These samples have no counts at all: {listing(samples[i] for i in empty.tolist())}. Leave them out."
+        )
 
 
 def linear_block(values: np.ndarray, *, scale: str, library_sizes: np.ndarray | None, log_base: float) -> np.ndarray:

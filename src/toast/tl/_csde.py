@@ -139,7 +139,9 @@ def csde(
     padj = adjust_columns(tests.pvalue)
 
     columns = pd.Index([annotated.stored(name) for name in question.contrasts])
-    fields = {("varm", f"{key_added}_coef"): annotated.spread(tests.coef, matrix, adata.n_vars)}
+    fields: dict[tuple[str, str], Any] = {
+        ("varm", f"{key_added}_coef"): annotated.spread(tests.coef, matrix, adata.n_vars)
+    }
     for name, values in zip(STATISTICS, (*tests[1:], padj), strict=True):
         values = np.require(annotated.spread(values, matrix, adata.n_vars), requirements="W")
         frame = pd.DataFrame(values, adata.var_names, columns[testable], copy=False)
