@@ -60,14 +60,16 @@ def estimate_n_cell_types(
     """
     annotated.check_choice(method, ("robust", "aic", "bic"), "method")
     annotated.check_count(max_cell_types, "max_cell_types", 2)
-    if method != "robust" and covariates is not None:
+    if method == "robust":
+        check_most(max_cell_types, "max_cell_types")
+    elif covariates is not None:
         raise ValueError('AIC and BIC take no `covariates`. Use method="robust".')
     matrix = annotated.read_matrix(adata, layer, mask_var, scale)
     annotated.check_copy(adata, copy)
     check_key(adata, key_added)
     info(f"Counting cell types ({method}); the values are read as {matrix.stored_scale}")
     if method == "robust":
-        search = robust.Search(matrix, read_covariates(adata, covariates))
+        search = robust.Search(matrix, adata.obs_names, read_covariates(adata, covariates))
         counted = search.count(max_cell_types, np.random.default_rng(rng))
     else:
         scores = information_criterion(matrix, max_cell_types, method)
@@ -83,6 +85,14 @@ def estimate_n_cell_types(
         "rng": rng if isinstance(rng, int) else None,
     }
     return write(adata, key_added, counted, params, copy=copy)
+
+
+def check_most(k: int, name: str) -> None:
+    if k > robust.MOST_CELL_TYPES:
+        raise ValueError(
+            f"{name}={k} is more than the {robust.MOST_CELL_TYPES} that the robust method can search for. "
+            "Ask for fewer, or use `toast.tl.deconvolve` with a reference."
+        )
 
 
 def check_key(adata: AnnData, key: str, taken: str | None = None) -> None:

@@ -52,7 +52,8 @@ def refine(
     adata
         Samples x features.
     n_cell_types
-        The number of components, K. By default it is the length of `prior` or `known`, or else the choice of
+        The number of components, K, at most 20 in the robust method.
+        By default it is the length of `prior` or `known`, or else the choice of
         :func:`estimate_n_cell_types`.
     method
         ``"robust"`` starts from the modules of features that look most like cell types, and says how far to trust
@@ -111,8 +112,10 @@ def refine(
         Each feature's least-squares level in each component, on the linear scale.
     ``.uns[key_added]``
         ``params``, the ``rmse`` and proportions (``iterations``) of each iteration, and ``best_iteration``.
-        The robust method adds each iteration's ``score``, ``has_structure`` (False for what noise could give), and the
-        table ``cell_types`` with each component's ``trust``, ``stability`` and ``marker_strength``, from 0 to 1.
+        The robust method adds each iteration's ``score``, ``has_structure`` (False for what noise could give),
+        ``failed_samples`` (unlike the rest in most features, so left out of the search), and the
+        table ``cell_types`` with each component's ``trust``, ``stability``, ``marker_strength`` and
+        ``distinctness``, from 0 to 1.
     ``.uns["n_cell_types"]``
         Where K was chosen from the data, as :func:`estimate_n_cell_types` writes it.
     """
@@ -122,6 +125,8 @@ def refine(
     annotated.check_quantile(min_variance_quantile)
     _check_combination(method, solver, covariates=covariates, prior=prior, known=known)
     k = _given_count(adata, n_cell_types, prior, known)
+    if method == "robust" and known is None and k is not None:
+        counting.check_most(k, "n_cell_types")
     matrix = annotated.read_matrix(adata, layer, mask_var, scale)
     annotated.check_copy(adata, copy)
     annotated.check_composition_key(adata, key_added)
@@ -141,7 +146,7 @@ def refine(
     counted = None
     if method == "robust" or k is None:
         seeds = None if start is None else initial.initial_features(matrix, start, n_features, generator)
-        search = robust.Search(matrix, columns, seeds)
+        search = robust.Search(matrix, adata.obs_names, columns, seeds)
     if k is None:
         counting.check_key(adata, counting.KEY, taken=key_added)
         counted = _counted(search, rng)
@@ -152,14 +157,14 @@ def refine(
         solve = bayescce.solve
     elif method == "robust" and solver == "auto":
         solver_name, solve = "wls", None
-    means = None if prior is None else read_prior(prior, k)["mean"].to_numpy()
+    means = None if prior is None or known is not None else read_prior(prior, k)["mean"].to_numpy()
 
     info(f"Estimating {k} cell types ({method}, {solver_name}); the values are read as {matrix.stored_scale}")
     if method == "robust" or solve is None:
         estimate = search.estimate(
             k, robust.Settings(solve, means, n_features, n_iter, min_variance_quantile), generator
         )
-        path, diagnostics = estimate.path, _diagnostics(estimate)
+        path, diagnostics = estimate.path, _diagnostics(estimate, adata.obs_names)
     else:
         if bayescce and start is None:
             features = bayescce.initial_features(n_features)
@@ -247,15 +252,17 @@ def _names(k: int) -> list[str]:
     return [f"C{j + 1}" for j in range(k)]
 
 
-def _diagnostics(estimate: robust.Estimate) -> dict[str, Any]:
-    columns = {"trust": estimate.trust, "stability": estimate.stability, "marker_strength": estimate.marker_strength}
+def _diagnostics(estimate: robust.Estimate, samples: pd.Index) -> dict[str, Any]:
+    columns = {name: getattr(estimate, name) for name in ("trust", "stability", "marker_strength", "distinctness")}
     table = pd.DataFrame(columns, _names(len(estimate.trust)))
     has_structure = bool(estimate.marker_strength.any())
     if not has_structure:
         warn("Found no structure: the components' markers agree no more than noise would. Do not use the proportions.")
     elif len(doubtful := table.index[table["trust"] < LEAST_TRUST]):
         warn(f"Trust in {listing(doubtful)} is below {LEAST_TRUST}. Try fewer cell types, `covariates` or a reference.")
-    return {"cell_types": table, "has_structure": has_structure, "score": estimate.scores}
+    if len(failed := samples[estimate.failed]):
+        warn(f"The samples {listing(failed)} are unlike the rest in most features. Their proportions mean little.")
+    return {"cell_types": table, "has_structure": has_structure, "failed_samples": failed, "score": estimate.scores}
 
 
 def _fitted(matrix: Matrix, proportions: np.ndarray, features: np.ndarray, bound_negative: bool) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The default method: find tight modules of features, choose the K that form the best simplex, and refine them."""
 
-from .estimate import Counted, Estimate, Search
+from .estimate import MOST_CELL_TYPES, Counted, Estimate, Search
 from .loop import Settings
 
-__all__ = ["Counted", "Estimate", "Search", "Settings"]
+__all__ = ["MOST_CELL_TYPES", "Counted", "Estimate", "Search", "Settings"]

@@ -1,9 +1,11 @@
 """The steps of the method, in order."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from ..._kernels.constrained import normal_equations, solve_simplex
 from ..._kernels.contrasts import LeastSquares
 from ..._matrix import Matrix
 from ..classic import Path
@@ -14,6 +16,7 @@ from .pool import Pool, unit
 from .screen import Screen
 from .search import Candidates
 
+MOST_CELL_TYPES = 20  # the search takes time in K to the fourth
 FEWEST_SAMPLES = 5
 FEWEST_FOLLOWERS = 200  # for each component
 
@@ -25,20 +28,24 @@ class Counted(NamedTuple):
 
 class Estimate(NamedTuple):
     path: Path
+    failed: np.ndarray  # the samples that had no say in the profiles
     scores: np.ndarray  # the criterion at each iteration
     marker_strength: np.ndarray
+    distinctness: np.ndarray
     stability: np.ndarray
 
     @property
     def trust(self) -> np.ndarray:
-        return np.sqrt(self.marker_strength) * self.stability**2
+        return np.sqrt(self.marker_strength) * self.distinctness * self.stability**2
 
 
 class Search:
     """The candidate modules of a matrix, which serve for any K. They grow from the features `seeds`, or from all."""
 
-    def __init__(self, matrix: Matrix, covariates: np.ndarray, seeds: np.ndarray | None = None):
-        self.matrix, self.covariates, self.screen = matrix, covariates, Screen(matrix, covariates)
+    def __init__(
+        self, matrix: Matrix, sample_names: Sequence[str], covariates: np.ndarray, seeds: np.ndarray | None = None
+    ):
+        self.matrix, self.covariates, self.screen = matrix, covariates, Screen(matrix, covariates, sample_names)
         self.pool = pool = self.screen.pool(seeds)
         self.n_free_samples = pool.n_samples - pool.covariates.shape[1]
         if self.n_free_samples < FEWEST_SAMPLES:
@@ -71,20 +78,35 @@ class Search:
         # The loop works on all samples, and on the best of all features.
         followers = self.screen.followers(unit(start.closed), max(3 * settings.n_features // (2 * k), FEWEST_FOLLOWERS))
         features = np.union1d(followers, pool.features[start.modules.members])
-        markers = Pool.of(self.matrix, features, self.screen.sizes, self.covariates, pool.n_rivals)
+        sound = ~self.screen.failed
+        matrix = self.matrix if sound.all() else self.matrix.select(samples=sound)
+        markers = Pool.of(matrix, features, self.screen.sizes[sound], self.covariates[sound], pool.n_rivals)
         steps = loop.iterate(markers, Candidates(markers, carried_over(start.modules, pool, markers)).all(), settings)
         best = loop.best_of(steps)
         simplex, selected, proportions = steps[best]
         if np.linalg.matrix_rank(proportions, rtol=1e-8) < k:
             raise ValueError(f"The samples vary in too few ways for {k} cell types. Ask for fewer.")
         order = np.argsort(-proportions.mean(axis=0), kind="stable")
-        iterations = np.array([step.proportions[:, order] for step in steps])
+        iterations = np.array([self._with_failed(step.proportions[:, order], markers, step.selected) for step in steps])
         return Estimate(
             Path(iterations, _rmse(self.matrix, iterations), best, markers.features[selected]),
+            self.screen.failed,
             np.array([step.simplex.score for step in steps]),
             trust.marker_strength(markers, simplex.modules, self.matrix.n_features)[order],
+            trust.distinctness(simplex.modules)[order],
             trust.stability(pool, self.candidates.modules, iterations[best, self.screen.samples], rng),
         )
+
+    def _with_failed(self, proportions: np.ndarray, pool: Pool, selected: np.ndarray) -> np.ndarray:
+        """Failed samples get the mix of the others' profiles that is nearest to them."""
+        failed = self.screen.failed
+        if not failed.any():
+            return proportions
+        profiles = np.nan_to_num(LeastSquares(proportions)(pool.values[selected]).coef)
+        values = self.matrix.select(samples=failed).take(pool.features[selected]) / self.screen.sizes[failed]
+        complete = np.empty((len(failed), proportions.shape[1]))
+        complete[~failed], complete[failed] = proportions, solve_simplex(*normal_equations(profiles, values.T))
+        return complete
 
 
 def _rmse(matrix: Matrix, iterations: np.ndarray) -> np.ndarray:

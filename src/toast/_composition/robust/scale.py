@@ -29,9 +29,10 @@ def zero_bounds(pool: Pool, signals: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
     No sample holds less than none of a cell type, and no marker's line leaves the scale before the type is gone.
     """
-    lengths = np.linalg.norm(signals, axis=1)
+    adjusted = signals - signals @ pool.covariates @ pool.covariates.T  # as the pool's features are
+    lengths = np.linalg.norm(adjusted, axis=1)
     nearest = np.maximum(-np.quantile(signals, 0.01, axis=1), 0.1 * lengths / pool.n_samples**0.5)
-    correlation = unit(signals) @ pool.signals.T
+    correlation = unit(adjusted) @ pool.signals.T
     near = top(np.abs(correlation), min(3 * pool.module_size, len(pool.features)))
     correlation = np.take_along_axis(correlation, near, 1)
     contrast = np.where(correlation > 0, pool.contrast[near, 0], pool.contrast[near, 1]) * np.abs(correlation)

@@ -1,11 +1,13 @@
 """The passes over the whole matrix that decide which features are held in memory."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from ..._log import listing
 from ..._matrix import Matrix
+from ..markers import largest
 from ..solvers import filled
 from .pool import Pool, clipped, orthonormal, standardised, top
 
@@ -14,27 +16,32 @@ PER_DIRECTION = 30
 MOST_FACTORS = 20
 MOST_SAMPLES = 700
 MOST_FEATURES = 40_000  # among many more, a tight module exists in any direction
+N_WITNESSES = 2000
+FAILED = 4  # times as far from the others as is usual
 
 
 class Screen:
     """Works on at most `MOST_SAMPLES` samples. Samples and features are thinned by their values, not their places."""
 
-    def __init__(self, matrix: Matrix, covariates: np.ndarray):
-        self.sizes, key = _survey(matrix)
-        spaced = np.linspace(0, matrix.n_samples - 1, min(matrix.n_samples, MOST_SAMPLES)).round().astype(int)
-        self.samples = np.sort(np.argsort(key)[spaced])
-        self._matrix = matrix if len(spaced) == matrix.n_samples else matrix.select(samples=self.samples)
+    def __init__(self, matrix: Matrix, covariates: np.ndarray, sample_names: Sequence[str]):
+        self.sizes, key = _survey(matrix, sample_names)
+        self._drawn = np.arange(matrix.n_features)
+        if matrix.n_features > N_WITNESSES:
+            (lots,) = matrix.map(lambda block: (_lots(block),), label="thinning features")
+            self._drawn = largest(-lots, MOST_FEATURES)
+        self.failed = _failed(matrix.take(self._drawn[:N_WITNESSES]) / self.sizes)
+        ranked = np.flatnonzero(~self.failed)[np.argsort(key[~self.failed])]
+        self.samples = np.sort(
+            ranked[np.linspace(0, len(ranked) - 1, min(len(ranked), MOST_SAMPLES)).round().astype(int)]
+        )
+        self._matrix = matrix if len(self.samples) == matrix.n_samples else matrix.select(samples=self.samples)
         self._covariates = covariates[self.samples]
         self._standardise = partial(_signals, sizes=self.sizes[self.samples], basis=orthonormal(self._covariates))
 
     def pool(self, include: np.ndarray | None) -> Pool:
         """Features for every direction in which features vary together, and those of `include`."""
-        matrix, standardise = self._matrix, self._standardise
-        features = np.arange(matrix.n_features)
-        if len(features) > MOST_FEATURES:
-            (lots,) = matrix.map(lambda block: (_lots(block),), label="thinning features")
-            features = np.sort(np.argpartition(lots, MOST_FEATURES)[:MOST_FEATURES])
-            matrix = matrix.select(features=features)
+        features, standardise = np.sort(self._drawn), self._standardise
+        matrix = self._matrix if len(features) == self._matrix.n_features else self._matrix.select(features=features)
         (signals,) = matrix.map(lambda block: (clipped(standardise(block)),), label="screening features")
         usable = signals.any(axis=1)
         features = features[_cover(signals) if usable.sum() > N_DIRECTIONS * PER_DIRECTION else usable]
@@ -51,14 +58,14 @@ class Screen:
         return np.unique(top(closeness.T, min(n_each, len(closeness))))
 
 
-def _survey(matrix: Matrix) -> tuple[np.ndarray, np.ndarray]:
+def _survey(matrix: Matrix, sample_names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """Each sample's size, and a number that orders the samples whatever order they came in."""
     if matrix.scale != "linear" and not matrix.has_missing and matrix.n_samples <= MOST_SAMPLES:
         return np.ones(matrix.n_samples), np.zeros(matrix.n_samples)
     total, expected, squares = matrix.sum(_totals, label="sizing samples")
     if not squares.all():
-        empty = listing(np.flatnonzero(squares == 0))
-        raise ValueError(f"The samples at the positions {empty} hold only zeros or gaps. Leave them out.")
+        empty = listing(np.asarray(sample_names)[squares == 0])
+        raise ValueError(f"The samples {empty} hold only zeros or gaps. Leave them out.")
     has_sizes = matrix.scale == "linear" and (total > 0).all() and (expected > 0).all()
     return total / expected if has_sizes else np.ones(matrix.n_samples), squares
 
@@ -78,6 +85,18 @@ def _lots(block: np.ndarray) -> np.ndarray:
     length = np.sqrt(np.einsum("ij,ij->i", block, block))
     varies = np.ptp(block, axis=1) > 0
     return np.where(varies, np.abs(block, out=block).sum(axis=1) / np.maximum(length, 1e-300) * 100 % 1, 1)
+
+
+def _failed(block: np.ndarray) -> np.ndarray:
+    """The samples that stray in most features, as a failed array does. An unusual composition moves only markers."""
+    gaps, block = np.isnan(block), filled(block)
+    distance = np.abs(block - np.median(block, axis=1, keepdims=True))
+    usual = np.median(distance, axis=1)
+    if np.count_nonzero(usual) < 50:
+        return np.zeros(block.shape[1], bool)
+    strays = (distance > FAILED * usual[:, None])[usual > 0]
+    seen = ~gaps[usual > 0]
+    return (strays & seen).sum(axis=0) > 0.6 * seen.sum(axis=0)
 
 
 def _signals(block: np.ndarray, sizes: np.ndarray, basis: np.ndarray) -> np.ndarray:

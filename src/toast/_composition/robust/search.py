@@ -54,11 +54,12 @@ class Candidates:
     def best(self, k: int, rng: np.random.Generator, n_rounds: int = 4) -> Simplex:
         """The first round climbs from random sets, and later ones from the best so far with half of it redrawn."""
         best, best_score = np.zeros(k, np.int64), -np.inf
+        n_starts = N_STARTS if k <= 10 else N_STARTS // 3
         for round_ in range(n_rounds):
-            sets = rng.integers(len(self.modules.signals), size=(N_STARTS, k))
+            sets = rng.integers(len(self.modules.signals), size=(n_starts, k))
             if round_:
                 sets = np.where(rng.random(sets.shape) < 0.5, best, sets)
-            scores = np.empty(N_STARTS)
+            scores = np.empty(n_starts)
             climb(sets, *self._terms(k), np.empty((k + 1, k)), np.empty(k), scores)
             if scores.max() > best_score + 1e-9:
                 best, best_score = np.sort(sets[scores.argmax()]), scores.max()

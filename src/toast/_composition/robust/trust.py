@@ -9,6 +9,7 @@ from .traits import leading_share, ranks
 
 N_RESAMPLES = 12
 MOST_RESAMPLED = 400
+LOOSE = 0.6  # the variance left by a relation among unit signals, from which on it counts for nothing
 
 
 def marker_strength(pool: Pool, modules: Modules, p: int) -> np.ndarray:
@@ -28,6 +29,13 @@ def marker_strength(pool: Pool, modules: Modules, p: int) -> np.ndarray:
     log_n_modules = gammaln(p + 1) - gammaln(p - m + 1) - gammaln(m + 1) + m * np.log(2) + np.log(20)
     chance = 1 - betaincinv((m - 1) * dimensions / 2, dimensions / 2, np.exp(-log_n_modules))
     return np.clip((tightness - chance) / (1 - chance + 1e-12), 0, 1)
+
+
+def distinctness(modules: Modules) -> np.ndarray:
+    """Proportions obey one linear relation, their sum. A component is near 0 where it takes part in a second."""
+    sizes, relations = np.linalg.eigh(modules.signals @ modules.signals.T)
+    exactness = np.clip(1 - sizes[1:] / LOOSE, 0, 1)
+    return np.clip(1 - 2 * relations[:, 1:] ** 2 @ exactness, 0, 1)
 
 
 def stability(pool: Pool, candidates: Modules, proportions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
