@@ -115,15 +115,21 @@ def record_test(
     contrast: np.ndarray, start: int, ratio: float, unit: float, work: Work, out: Results, f: int, t: int
 ) -> None:
     """Write test t, whose variance is `ratio` times what the weights imply."""
-    estimate, count, se_unit = work.scratch[0], len(contrast), unit * np.sqrt(ratio)
+    estimate, uncorrected, count = work.scratch[0], work.scratch[1], len(contrast)
     for r in range(count):
-        estimate[r] = dot(contrast[r], work.coef)
+        estimate[r], uncorrected[r] = dot(contrast[r], work.coef), dot(work.roots[r], work.fit.scores)
         out.estimate[f, start + r] = unit * estimate[r]
+    forward_solve(work.contrast_factor, count, estimate)
+    forward_solve(work.contrast_factor, count, uncorrected)
+    squares = dot(estimate[:count], estimate)
+    # Correlated features can mislead the estimate of the bias, so evidence that only its removal brings is doubted.
+    ratio *= min(max(squares / (dot(uncorrected[:count], uncorrected) + 1e-300), 1.0), 2.0)
+    se_unit = unit * np.sqrt(ratio)
+    out.stat[f, t] = squares / (count * ratio)
+    out.se[f, t] = se_unit / work.contrast_factor[0, 0]
+    for r in range(count):
         for j in range(out.estimate_root.shape[2]):
             out.estimate_root[f, start + r, j] = se_unit * work.roots[r, j]
-    forward_solve(work.contrast_factor, count, estimate)
-    out.stat[f, t] = dot(estimate[:count], estimate) / (count * ratio)
-    out.se[f, t] = se_unit / work.contrast_factor[0, 0]
 
 
 @jit
