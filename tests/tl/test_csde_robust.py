@@ -209,6 +209,15 @@ def test_changes_in_abundant_genes_do_not_shift_the_others():
     assert_uniform(pvalues[10:])
 
 
+def test_a_mask_of_changed_genes_is_not_taken_for_a_library_size():
+    adata, mean, rng = counts(200)
+    mean[:50, :200] *= 1.5
+    adata.X = rng.poisson(mean).astype(float)
+    masked = run(adata, mask_var=np.arange(2000) < 200)[:200]
+    assert (masked["joint"] < 1e-4).all()
+    np.testing.assert_allclose(masked, run(adata)[:200])
+
+
 def test_proportions_that_err_in_one_group_give_no_calls():
     adata = mixture(200)
     change(adata, "B", 0.08, slice(100))

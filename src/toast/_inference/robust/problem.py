@@ -1,7 +1,7 @@
 """A model and its contrasts, arranged for the compiled loops."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -21,7 +21,7 @@ class Problem:
     layout: Layout
     to_model: np.ndarray  # the model's coefficients are to_model @ the layout's
     column_types: np.ndarray  # for each of the model's columns, the position of its cell type in the layout
-    size_factors: np.ndarray | None  # for counts
+    size_factors: np.ndarray  # ones, but for counts
     order: np.ndarray | None  # the samples, grouped by subject
     subjects: np.ndarray | None  # where each subject starts in that order, then the number of samples
 
@@ -32,7 +32,7 @@ class Problem:
         to_model, bounds = _separate_levels(model, cell_types)
         order, subjects = _group_by_subject(model)
         samples = slice(None) if order is None else order
-        per_read, factors = np.zeros(matrix.n_samples), None
+        per_read, factors = np.zeros(matrix.n_samples), np.ones(matrix.n_samples)
         if matrix.library_sizes is not None:
             factors = size_factors(sample, model.design, matrix.library_sizes)
             per_read = 1e6 / (matrix.library_sizes * factors)
@@ -58,6 +58,13 @@ class Problem:
     def n_parameters(self) -> int:
         return self.n_types + 2 + len(self.layout.covariates)
 
+    def resized(self, bias: np.ndarray) -> Self:
+        """With library sizes that absorb what `bias` does to a gene that is equally high in all cell types."""
+        shift = np.clip(1 + bias.sum(axis=1) @ self.layout.design, 0.25, 4)
+        by_sample = shift if self.order is None else shift[np.argsort(self.order)]
+        layout = self.layout._replace(per_read=self.layout.per_read / shift)
+        return replace(self, layout=layout, size_factors=self.size_factors * by_sample)
+
     def type_of(self, contrasts: Sequence[np.ndarray]) -> list[int]:
         """For contrasts within one cell type each, the positions of those types in the layout."""
         return [self.column_types[np.abs(contrast).sum(axis=0).argmax()] for contrast in contrasts]
@@ -79,7 +86,7 @@ class Problem:
         shapes = [(p,), (self.n_types,), (), (r,), (t,), (t,), (t,), (c,), (2,)]
         shapes += [(c * parameter_factor, c), (r, p * estimate_root)]
         results = Results(*(np.full((len(block), *shape), np.nan) for shape in shapes))
-        block = block if self.size_factors is None else block / self.size_factors
+        block = block / self.size_factors if self.layout.per_read.any() else block
         block = block if self.order is None else block.take(self.order, axis=1)
         work = empty_work(self.layout, c, max(sizes, default=1))
         test_features(block, self.layout, self.subjects, prior, rows, np.cumsum([0, *sizes]), work, results)

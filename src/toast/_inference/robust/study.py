@@ -1,7 +1,7 @@
 """What a sample of the features teaches about all of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -26,10 +26,14 @@ class Study:
 
     @classmethod
     def learn(cls, matrix: Matrix, model: Model, min_variance_quantile: float) -> Self:
-        sample = representative_features(matrix)
+        # A library holds the masked genes too, and a chosen few may all have changed.
+        sample = representative_features(replace(matrix, features=None) if matrix.scale == "counts" else matrix)
         problem = Problem.of(matrix, model, sample)
         prior = learn_prior(problem, sample)
         fitted = problem.fit_on_threads(sample, prior)
+        if matrix.scale == "counts":
+            problem = problem.resized(learn_bias(problem, prior, fitted))
+            fitted = problem.fit_on_threads(sample, prior)
         prior = prior._replace(bias=learn_bias(problem, prior, fitted))
         return cls(problem, prior, *_floors(feature_means(sample), fitted.variance, min_variance_quantile))
 
