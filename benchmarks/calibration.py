@@ -13,6 +13,7 @@ from anndata import AnnData
 import toast
 
 SEEDS = (101, 102, 103)
+SMALL_STUDY_SEEDS = range(101, 131)  # a rare type with one call has an FDP of 0 or 1, so three studies are too few
 N_FEATURES = 4000
 TYPES = ["A", "B", "C", "D"]
 CONTROLS = dict(zip(TYPES, (0.968, 4.706, 0.496, 0.347), strict=True))  # Dirichlet parameters of Li et al. (2019)
@@ -74,7 +75,7 @@ def score(called: np.ndarray, changed: np.ndarray) -> dict[str, float]:
 def designs() -> Iterator[dict]:
     for name, (like, question) in DESIGNS.items():
         for n in (30, 100, 1000):
-            for seed in SEEDS:
+            for seed in SMALL_STUDY_SEEDS if n == 30 else SEEDS:
                 adata = study(n, seed, **like)
                 toast.tl.csde(adata, **question, proportions="true_proportions")
                 changed, columns = adata.varm["true_effect"].to_numpy() != 0, slice(len(TYPES))
