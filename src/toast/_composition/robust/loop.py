@@ -11,6 +11,7 @@ from .pool import Pool
 from .search import Candidates, Simplex
 
 PATIENCE = 3  # iterations without a better score
+LEAST_LIKENESS = 0.9  # a module that moves further from its start has slid to a stronger signal, and is no refinement
 
 
 class Settings(NamedTuple):
@@ -47,6 +48,8 @@ def iterate(pool: Pool, simplex: Simplex, settings: Settings) -> list[Step]:
         if len(steps) > min(n_iter, best_of(steps) + PATIENCE):
             return steps
         simplex = Candidates(pool, modules_around(pool, signals, exclusive=True)).all()
+        if (simplex.modules.signals * steps[0].simplex.modules.signals).sum(axis=1).min() < LEAST_LIKENESS:
+            return steps
 
 
 def best_of(steps: list[Step]) -> int:
