@@ -27,10 +27,8 @@ def score_set(
             inverse[i, j] = correlation[chosen[i], chosen[j]]
             repeats += k > 2 and j < i and abs(inverse[i, j]) > 0.995
         inverse[i, i] += noise[chosen[i]]
-    determinant = 1.0
     for p in range(k):
         pivot = inverse[p, p]
-        determinant *= pivot
         inverse[p, p] = 1.0
         for j in range(k):
             inverse[p, j] /= pivot
@@ -42,8 +40,9 @@ def score_set(
                     inverse[i, j] -= factor * inverse[p, j]
 
     # Inverse iteration finds the smallest eigenvalue, starting from the signal that the others predict best.
-    start = 0
+    start, trace = 0, 0.0
     for i in range(k):
+        trace += inverse[i, i]
         if inverse[i, i] > inverse[start, start]:
             start = i
     for i in range(k):
@@ -70,8 +69,9 @@ def score_set(
     if backward > forward:
         for i in range(k):
             null[i] = -null[i]
-    shape = weights[1] * np.log(determinant * growth) + weights[2] * np.log(balance)
-    return weights[0] * np.log(growth) + shape / (k - 1) + max(forward, backward) / k - 20 * repeats
+    volume = (k - 1) / (trace - growth)  # the harmonic mean of the other eigenvalues
+    shape = weights[1] * np.log(volume) + weights[2] * np.log(balance) / (k - 1)
+    return weights[0] * np.log(growth) + shape + max(forward, backward) / k - 20 * repeats
 
 
 @jit

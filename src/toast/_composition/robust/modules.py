@@ -7,7 +7,7 @@ import numpy as np
 from .pool import Pool, top, unit
 
 N_CANDIDATES = 80
-ALIKE = 0.95  # modules that correlate more than this are one
+ALIKE = 0.95, 0.99  # modules that correlate more than this are one; the finer limit fills the room that is left
 LEAST_NOISE = 0.02  # no feature is taken to follow a signal more closely than this share of its variance
 
 
@@ -90,8 +90,10 @@ def _mean(features: np.ndarray, members: np.ndarray, weights: np.ndarray) -> np.
 
 def _distinct(centres: np.ndarray, tightness: np.ndarray, most: int) -> list[int]:
     kept: list[int] = []
-    left = tightness.copy()
-    while len(kept) < most and left.max() > 0:
-        kept.append(int(left.argmax()))
-        left[np.abs(centres @ centres[kept[-1]]) > ALIKE] = 0
+    likeness = np.zeros(len(centres))
+    for limit in ALIKE:
+        while len(kept) < most and (likeness <= limit).any():
+            kept.append(int(np.where(likeness <= limit, tightness, -1).argmax()))
+            np.maximum(likeness, np.abs(centres @ centres[kept[-1]]), out=likeness)
+            likeness[kept[-1]] = 1
     return kept

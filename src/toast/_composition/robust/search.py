@@ -10,7 +10,7 @@ from .pool import Pool
 from .traits import traits
 
 # Fitted on mixtures with a known answer; docs/composition.md says which.
-SET_WEIGHTS = np.array([3.9, 6.4, 2.8])  # closure, volume, balance
+SET_WEIGHTS = np.array([3.9, 5.5, 2.8])  # closure, volume, balance
 TRAIT_WEIGHTS = {
     "tightness": 6.9,
     "coherence": 3.6,
