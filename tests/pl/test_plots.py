@@ -153,6 +153,13 @@ def test_markers_are_the_named_features_standardised(study):
     np.testing.assert_allclose(ax.images[0].get_array(), stats.zscore(study[order, names].X.astype(float)).T)
 
 
+def test_markers_refuse_cell_types_renamed_by_hand(study):
+    adata = study.copy()
+    adata.obsm["proportions"] = adata.obsm["proportions"].rename(columns={"_Mono": "Monocytes"})
+    with pytest.raises(ValueError, match="changed after the estimate"):
+        pl.markers(adata)
+
+
 def test_volcano_colours_the_discoveries(study):
     effect, pvalue, padj = (study.varm[f"csde_{field}"]["_Mono"] for field in ("effect", "pvalue", "padj"))
     ax = pl.volcano(study, "_Mono", padj_cutoff=0.1, show=False)

@@ -40,7 +40,12 @@ def markers(
     check_count(n_markers, "n_markers", 1)
     result, shares = read_result(adata, key, TOOLS), read_proportions(adata, key)
     var = table(adata.var)
-    selected = np.flatnonzero(var[f"{key}_selected"] & var[f"{key}_marker"].isin(shares.columns))
+    if not var[f"{key}_marker"].dropna().isin(shares.columns).all():
+        raise ValueError(
+            f"The columns of .obsm[{key!r}] were changed after the estimate. Restore them, and name components "
+            "with `toast.tl.label`."
+        )
+    selected = np.flatnonzero(var[f"{key}_selected"] & var[f"{key}_marker"].notna())
     if not len(selected):
         raise ValueError(f"No selected feature of {key!r} is the marker of a cell type, so there is nothing to draw.")
     matrix = analysed_matrix(adata, result, selected)
