@@ -50,7 +50,7 @@ def deconvolve(
     batch, part = (max(1, size // matrix.n_features) for size in (BATCH_VALUES, PART_VALUES))
     for samples in progress(np.split(np.arange(matrix.n_samples), range(batch, matrix.n_samples, batch)), "fitting"):
         some = matrix if len(samples) == matrix.n_samples else matrix.select(samples=samples)
-        values = average(some.map(lambda block: (block,))[0]).T
+        values = average(some.take(np.arange(some.n_features))).T
         tasks = [partial(fit, values[start : start + part]) for start in range(0, len(values), part)]
         results += on_threads(tasks, settings.n_jobs)
     proportions, fits = zip(*results, strict=True)

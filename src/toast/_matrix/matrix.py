@@ -100,6 +100,8 @@ class Matrix:
         joined: Arrays = ()
         with closing(self._run(_after(self._to_block(), function), list, per_feature, label)) as chunks:
             for where, blocks in chunks:
+                if len(blocks) == 1 and isinstance(where, slice) and len(blocks[0][0]) == self.n_features:
+                    return tuple(blocks[0])
                 joined = joined or tuple(np.empty((self.n_features, *a.shape[1:]), a.dtype) for a in blocks[0])
                 for whole, parts in zip(joined, zip(*blocks, strict=True), strict=True):
                     whole[where] = parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -112,7 +114,7 @@ class Matrix:
 
     def take(self, features: np.ndarray) -> np.ndarray:
         """One block of the given features, in their order."""
-        matrix = self.select(features=features)
+        matrix = replace(self.select(features=features), block_bytes=4 * BLOCK_BYTES)
         return matrix.map(lambda block: (block,))[0] if matrix.n_features else np.empty((0, self.n_samples))
 
     def working_copy(self, prepare: Callable[[np.ndarray], Arrays], label: str) -> tuple["Matrix", Arrays]:
@@ -145,11 +147,12 @@ class Matrix:
     ) -> Generator[tuple[slice | np.ndarray, Any]]:
         """For each chunk: which features it holds, and the combined results of `function` on its stored values."""
         logger.debug("Pass over %d features: %s", self.n_features, label)
-        order = None if self.features is None else np.argsort(self.features, kind="stable")
-        features = range(self.n_features) if self.features is None else self.features[order]
+        features = range(self.n_features) if self.features is None else np.sort(self.features)
+        in_order = self.features is None or (features == self.features).all()
+        order = None if self.features is None or in_order else np.argsort(self.features, kind="stable")
         width = max(NARROWEST_BLOCK, self.block_bytes // (8 * self.n_samples))
         edges = sources.chunk_edges(self.values, features, width)
-        bounds = edges if order is None else np.searchsorted(features, edges)
+        bounds = edges if self.features is None else np.searchsorted(features, edges)
         places, tasks = [], []
         for number in np.flatnonzero(np.diff(bounds)).tolist():
             span = slice(bounds[number], bounds[number + 1])
@@ -172,10 +175,15 @@ def _on_chunk(
 ) -> Any:
     def on_block(start: int) -> Any:
         span = slice(start, start + width)
-        values = sources.dense(chunk[:, span if columns is None else columns[span]])
+        values = sources.dense(chunk[:, span if columns is None else _as_slice(columns[span])])
         return function(values if samples is None else values[samples], *(array[span] for array in per_feature))
 
     return combine(map(on_block, range(0, chunk.shape[1] if columns is None else len(columns), width)))
+
+
+def _as_slice(positions: np.ndarray) -> slice | np.ndarray:
+    """A run of neighbours needs no copy."""
+    return slice(positions[0], positions[-1] + 1) if (np.diff(positions) == 1).all() else positions
 
 
 def _after(first: Callable[[np.ndarray], np.ndarray], then: Callable[..., Any]) -> Callable[..., Any]:
