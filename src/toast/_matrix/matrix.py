@@ -148,7 +148,7 @@ class Matrix:
         """For each chunk: which features it holds, and the combined results of `function` on its stored values."""
         logger.debug("Pass over %d features: %s", self.n_features, label)
         features = range(self.n_features) if self.features is None else np.sort(self.features)
-        in_order = self.features is None or (features == self.features).all()
+        in_order = self.features is None or np.array_equal(features, self.features)
         order = None if self.features is None or in_order else np.argsort(self.features, kind="stable")
         width = max(NARROWEST_BLOCK, self.block_bytes // (8 * self.n_samples))
         edges = sources.chunk_edges(self.values, features, width)
