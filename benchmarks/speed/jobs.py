@@ -34,6 +34,7 @@ class Job:
 
 MICROARRAY, ARRAY, EPIC = Study(54_675, 100), Study(459_226, 100), Study(865_000, 100)
 EXPRESSION, COUNTS = Study(54_675, 100, "expression"), Study(20_000, 100, "rna_seq")
+SUBSET = Study(10_000, 100)  # for the slowest peers
 PANEL, MARKER_PANEL = Study(500, 1000), Study(2000, 1000, "expression")
 
 CLASSIC = "tl.refine(adata, k, method='classic')"
@@ -63,6 +64,7 @@ TCA = {
 CEDAR = {
     "peer": "cedar(Y, proportions, design.1 = design, factor.to.test = 'disease', tree.type = 'single')",
     "peer_name": "TOAST cedar",
+    "peer_features": 5000,
 }
 RPC = {"peer": "epidish(Y, profiles, method = 'RPC')", "peer_name": "EpiDISH RPC"}
 CP = {"peer": "epidish(Y, profiles, method = 'CP', constraint = 'equality')", "peer_name": "EpiDISH CP"}
@@ -106,7 +108,6 @@ GROWTH = [
     ]
 ] + [
     Job("refine", Study(865_000, 2000, storage="zarr"), REFINE),
-    Job("csde", Study(865_000, 2000, storage="zarr"), csde("robust")),
     Job("refine", Study(20_000, 1000, k=12), REFINE),
     Job("csde, classic, ten covariates", Study(20_000, 1000, k=12), csde("classic", design=TEN_COVARIATES)),
     Job("csde, ten covariates", Study(20_000, 1000, k=12), csde("robust", design=TEN_COVARIATES)),
@@ -134,12 +135,12 @@ SWEEP = [
     ),
     Job(
         "tl.refine and tl.label",
-        MICROARRAY,
+        SUBSET,
         "tl.refine(adata); tl.label(adata, reference=profiles)",
         peer="Tsisal(Y, knowRef = profiles, possibleCellNumber = 3:8)",
         peer_name="TOAST Tsisal",
     ),
-    Job("tl.estimate_n_cell_types", MICROARRAY, FIND_K, peer="getCellNumber(Y, 2:8)", peer_name="TOAST getCellNumber"),
+    Job("tl.estimate_n_cell_types", SUBSET, FIND_K, peer="getCellNumber(Y, 2:8)", peer_name="TOAST getCellNumber"),
     Job(
         "tl.rank_markers",
         MICROARRAY,
@@ -147,7 +148,7 @@ SWEEP = [
         peer="DEVarSelect(Y, proportions)",
         peer_name="TOAST DEVarSelect",
     ),
-    Job("tl.deconvolve", MICROARRAY, deconvolve("auto"), **RPC),
+    Job("tl.deconvolve", SUBSET, deconvolve("auto"), **RPC),
     Job("tl.label", EPIC, "tl.label(adata, reference=profiles)", CLASSIC),
     Job("tl.csde", EPIC, csde("robust")),
     Job("tl.csde, classic", EPIC, csde("classic")),
