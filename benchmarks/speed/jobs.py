@@ -9,7 +9,7 @@ class Study:
     n_samples: int
     kind: str = "methylation"
     k: int = 4
-    storage: str = "memory"  # or "h5ad", "zarr", or "gaps": in memory, with gaps in a quarter of the features
+    storage: str = "memory"  # or "h5ad", or "gaps": in memory, with gaps in a quarter of the features
 
     def __str__(self) -> str:
         notes = [self.kind] * (self.kind != "methylation") + [f"K = {self.k}"] * (self.k != 4)
@@ -107,11 +107,9 @@ GROWTH = [
         Study(865_000, 2000, storage="h5ad"),
     ]
 ] + [
-    Job("refine", Study(865_000, 2000, storage="zarr"), REFINE),
     Job("refine", Study(20_000, 1000, k=12), REFINE),
     Job("csde, classic, ten covariates", Study(20_000, 1000, k=12), csde("classic", design=TEN_COVARIATES)),
     Job("csde, ten covariates", Study(20_000, 1000, k=12), csde("robust", design=TEN_COVARIATES)),
-    Job("csde_posterior", Study(20_000, 1000, k=12), "tl.csde_posterior(adata)", csde("robust")),
 ]
 
 TRUE = "proportions='true_proportions'"

@@ -14,9 +14,9 @@ import toast
 SEED = 2027
 
 
-def path(study: Study, folder: Path, suffix: str = "") -> Path:
+def path(study: Study, folder: Path, suffix: str = ".h5ad") -> Path:
     name = "-".join(map(str, (study.kind, study.n_features, study.n_samples, study.k)))
-    return folder / f"{name}{suffix or ('.zarr' if study.storage == 'zarr' else '.h5ad')}"
+    return folder / f"{name}{suffix}"
 
 
 def prepare(study: Study, folder: Path) -> None:
@@ -27,13 +27,11 @@ def prepare(study: Study, folder: Path) -> None:
     rng, position = np.random.default_rng(SEED), np.arange(adata.n_obs)
     adata.obs[[f"x{i}" for i in range(9)]] = rng.normal(size=(adata.n_obs, 9))
     adata.obs["donor"], adata.obs["site"] = pd.Categorical(position // 2), pd.Categorical(position % 10)
-    (adata.write_zarr if study.storage == "zarr" else adata.write_h5ad)(path(study, folder))
+    adata.write_h5ad(path(study, folder))
     os.sync()  # writing back must not run beside the timings
 
 
 def load(study: Study, folder: Path) -> ad.AnnData:
-    if study.storage == "zarr":
-        return toast.read(path(study, folder), backed=True)
     adata = ad.read_h5ad(path(study, folder), backed="r" if study.storage == "h5ad" else None)
     if study.storage == "gaps":
         features = np.repeat(np.arange(0, adata.n_vars, 4), 3)

@@ -77,7 +77,7 @@ def marker_overlap(selected: pd.Series | Iterable[str], profiles: pd.DataFrame, 
     if isinstance(selected, pd.Series) and pd.api.types.is_bool_dtype(selected):
         selected = selected.index[selected]
     names = pd.Index(list(selected))
-    if len(names) and not names.isin(profiles.index).any():
+    if len(names) and not profiles.index.isin(names).any():
         raise ValueError("None of the selected features is named in the index of profiles.")
     # The share of the total ranks as the fold change does, and stays finite where the other types are zero.
     share = profiles.div(profiles.sum(axis=1), axis=0)
