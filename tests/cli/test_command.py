@@ -206,7 +206,7 @@ def test_stores_are_streamed(study, no_figures, monkeypatch, suffix):
     large = toast.datasets.simulate_methylation(1500, 4000, alpha={"A": 3, "B": 2})
     large.obsm["proportions"] = large.obsm["true_proportions"]
     large.write_h5ad("in.h5ad") if suffix == "h5ad" else large.write_zarr("in.zarr", chunks=(1500, 200))
-    monkeypatch.setattr(sources, "CHUNK_BYTES", 2**20)
+    monkeypatch.setattr(sources, "CHUNK_BYTES", (2**20, 2**20))
     monkeypatch.setattr(_stores, "_COPY_BYTES", 2**20)
     tracemalloc.start()
     try:

@@ -1,5 +1,6 @@
 """Every tool gives the same answer, however the matrix is stored."""
 
+import logging
 import tracemalloc
 
 import anndata as ad
@@ -7,11 +8,14 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from scipy import sparse
 
 import toast
 from toast._annotated import read_matrix
-from toast._matrix import sources
+from toast._composition.robust import screen
+from toast._log import logger
+from toast._matrix import sources, stores
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*zarr v(2|3)")  # anndata's notice of its own change of default
 
@@ -44,6 +48,17 @@ def lazy(convert):
     return store
 
 
+def sharded(adata, folder):
+    """As anndata writes a large zarr array: small chunks, in shards that span many features."""
+    in_memory(np.asarray)(adata, folder).write_zarr(folder / "study.zarr")
+    chunks = 10, adata.n_vars // 20
+    options = {"chunks": chunks, "shards": (2 * chunks[0], adata.n_vars), "overwrite": True}
+    array = zarr.create_array(folder / "X.zarr", data=adata.X, **options)
+    lazy = ad.experimental.read_lazy(folder / "study.zarr")
+    lazy.X = da.from_zarr(array, chunks=array.shards)
+    return lazy
+
+
 STORES = {
     "float64 by column": in_memory(lambda x: np.asfortranarray(x, float)),
     "read-only integers": in_memory(lambda x: read_only(x.astype(np.uint32))),
@@ -51,19 +66,22 @@ STORES = {
     "csc": in_memory(sparse.csc_array),
     "dask": in_memory(lambda x: da.from_array(x, (25, 170))),
     "dask by sample": in_memory(lambda x: da.from_array(x, (25, -1))),
+    "dask of sparse tiles": in_memory(lambda x: da.from_array(x, (25, 500)).map_blocks(sparse.csr_matrix)),
     "backed": backed(np.asarray),
     "backed gzip": backed(np.asarray, compression="gzip"),
     "backed csr": backed(sparse.csr_matrix),
     "backed csc": backed(sparse.csc_matrix),
     "lazy": lazy(np.asarray),
+    "lazy shards": sharded,
     "lazy csr": lazy(sparse.csr_matrix),
 }
 
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(sources, "CHUNK_BYTES", 2**15)
-    monkeypatch.setattr(sources, "WIDEST_CHUNK_BYTES", 2**16)
+    monkeypatch.setattr(sources, "CHUNK_BYTES", (2**14, 2**14))
+    monkeypatch.setattr(sources, "READING_BYTES", 2**16)
+    monkeypatch.setattr(stores, "TILE_BYTES", 2**14)
 
 
 @pytest.fixture(scope="module")
@@ -107,10 +125,9 @@ def test_same_answer(study, expected, store, tmp_path, small_chunks):
     np.testing.assert_array_equal(read_matrix(adata, scale="linear").take(np.arange(600)).T, study.X)
 
 
-@pytest.mark.parametrize("store", ["csr", "backed", "backed csr", "backed csc"])
+@pytest.mark.parametrize("store", ["csr", "backed", "backed csr", "backed csc", "lazy shards"])
 def test_a_pass_holds_only_a_small_part_of_the_matrix(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "CHUNK_BYTES", 2**20)
-    monkeypatch.setattr(sources, "WIDEST_CHUNK_BYTES", 2**21)
+    monkeypatch.setattr(stores, "TILE_BYTES", 2**20)
     monkeypatch.setattr(toast.settings, "_n_jobs", 1)
     rng = np.random.default_rng(0)
     study = ad.AnnData(rng.random((200, 50_000), np.float32) * (rng.random((200, 50_000), np.float32) < 0.1))
@@ -121,6 +138,46 @@ def test_a_pass_holds_only_a_small_part_of_the_matrix(store, tmp_path, monkeypat
     tracemalloc.stop()
     np.testing.assert_allclose(sums, study.X.sum(axis=1, dtype=float))
     assert peak < study.X.nbytes / 2
+
+
+def test_a_temporary_copy_of_sparse_rows_stays_sparse(tmp_path):
+    values = sparse.random_array((200, 50_000), density=0.02, format="csr", dtype=np.float32, rng=0)
+    adata = backed(sparse.csr_matrix)(ad.AnnData(values), tmp_path)
+    copy = read_matrix(adata, scale="beta").values
+    assert 0 < copy._file.seek(0, 2) < 200 * 50_000 * 4 / 10
+
+
+def test_shards_are_read_in_place(study, tmp_path, small_chunks):
+    assert isinstance(read_matrix(sharded(study, tmp_path)).values, zarr.Array)
+
+
+def passes(call, adata):
+    features = []
+
+    class Counter(logging.Handler):
+        def emit(self, record):
+            features.extend(record.args[:1] if record.msg.startswith("Pass over") else ())
+
+    before, toast.settings.verbosity = toast.settings.verbosity, "debug"
+    logger.addHandler(counter := Counter())
+    try:
+        call(adata)
+    finally:
+        logger.removeHandler(counter)
+        toast.settings.verbosity = before
+    return sum(features) / adata.n_vars
+
+
+def test_a_file_is_read_a_few_times_or_once_for_each_iteration(tmp_path, monkeypatch):
+    monkeypatch.setattr(screen, "MOST_FEATURES", 4000)
+    adata = backed(np.asarray)(toast.datasets.simulate_methylation(60, 20_000), tmp_path)
+    assert passes(lambda adata: toast.tl.refine(adata, 4), adata) <= 7
+    assert passes(lambda adata: toast.tl.csde(adata, "~ disease", "disease"), adata) <= 4
+    assert passes(lambda adata: toast.tl.refine(adata, 4, method="classic", solver=fixed(adata)), adata) <= 31 + 6
+
+
+def fixed(adata):
+    return lambda values, k: adata.obsm["true_proportions"].to_numpy()
 
 
 def test_selections_compose_in_any_order():

@@ -99,8 +99,11 @@ def test_kernels_run_where_no_cache_is_writable(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", code], text=True, env=env).strip() == "0.5"
 
 
-def test_ctrl_c_drops_the_remaining_work(monkeypatch):
+@pytest.mark.parametrize("chunks", [None, 2], ids=["in memory", "within a chunk"])
+def test_ctrl_c_drops_the_remaining_work(monkeypatch, chunks):
     monkeypatch.setattr(toast.settings, "n_jobs", 2)
+    monkeypatch.setattr(sources, "CHUNK_BYTES", (1, 1))
+    values = np.zeros((2, 128 * 200))
     started = []
 
     def interrupt(block):
@@ -111,7 +114,9 @@ def test_ctrl_c_drops_the_remaining_work(monkeypatch):
         return (block[:, 0],)
 
     with pytest.raises(KeyboardInterrupt):
-        Matrix(np.zeros((2, 128 * 200)), block_bytes=1).map(interrupt)
+        Matrix(da.from_array(values, (2, values.shape[1] // chunks)) if chunks else values, block_bytes=1).map(
+            interrupt
+        )
     assert len(started) < 100
     assert workers._blas.holders == 0
 
@@ -134,7 +139,7 @@ def test_long_work_shows_a_bar(capsys, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 def test_cluster_gives_the_same_answer_and_survives_a_lost_worker(study, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "CHUNK_BYTES", 2**19)
+    monkeypatch.setattr(sources, "CHUNK_BYTES", (2**19, 2**19))
     client_process, fuse = os.getpid(), tmp_path / "fuse"
 
     def load(chunk):

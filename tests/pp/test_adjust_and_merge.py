@@ -6,7 +6,6 @@ import statsmodels.api as sm
 from scipy import sparse
 
 import toast
-from toast._composition import cell_profiles
 
 
 @pytest.fixture
@@ -34,9 +33,8 @@ def test_adjust_against_statsmodels(adata, keep):
     np.testing.assert_array_equal(adata.X, before)
 
 
-def test_adjust_maps_the_result_of_a_sparse_matrix_from_disk(adata, tmp_path, monkeypatch):
+def test_adjust_maps_the_result_of_a_sparse_matrix_from_disk(adata, tmp_path):
     expected = toast.pp.adjust(adata, copy=True).layers["adjusted"]
-    monkeypatch.setattr(cell_profiles, "VALUES_IN_MEMORY", 5000)
     adata.X = sparse.csr_matrix(adata.X)
     toast.pp.adjust(adata)
     assert isinstance(adata.layers["adjusted"].base.base, np.memmap)

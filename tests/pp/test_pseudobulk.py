@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 import toast
-from toast._matrix import groups
+from toast._matrix import stores
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_sums_covariates_and_shares(cells, tmp_path):
 def test_storage_does_not_matter(cells, form, storage, tmp_path, monkeypatch):
     expected = toast.pp.pseudobulk(cells, "donor", "type")
     reference = toast.pp.choose_markers(cells, groupby="type", n_markers=3)
-    monkeypatch.setattr(groups, "TILE_ENTRIES", 3000)
+    monkeypatch.setattr(stores, "TILE_BYTES", 12_000)
     cells.X = form(cells.X.astype(np.float32))
     if storage != "memory":
         cells.write_h5ad(tmp_path / "a.h5ad")

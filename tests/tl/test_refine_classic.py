@@ -65,6 +65,19 @@ def test_each_step_matches_a_plain_loop(adata, quantile, bound_negative, offset)
     np.testing.assert_allclose(adata.uns["proportions"]["rmse"], errors, rtol=1e-5)
 
 
+def test_a_cycle_is_replayed_as_if_it_were_computed(adata, monkeypatch):
+    calls, original = [], solvers.reffreecellmix
+    monkeypatch.setattr(
+        solvers, "reffreecellmix", lambda *given, upper: calls.append(1) or original(*given, upper=upper)
+    )
+    refine(adata, n_iter=30)
+    replayed = adata.uns["proportions"]
+    refine(adata, n_iter=30, solver=lambda values, k: original(np.ascontiguousarray(values.T), k, upper=1))
+    assert len(calls) < 20
+    for name in ("rmse", "iterations", "best_iteration"):
+        np.testing.assert_allclose(replayed[name], adata.uns["proportions"][name], atol=1e-9)
+
+
 def test_stored_results_belong_to_the_best_iteration(adata):
     truth, rng, seen = adata.obsm["true_proportions"].to_numpy(), np.random.default_rng(0), []
 

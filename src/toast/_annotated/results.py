@@ -12,7 +12,7 @@ from anndata import AnnData
 
 from .._log import listing
 from .._matrix import Matrix
-from .._matrix.sources import is_dask
+from .._matrix.stores import is_dask
 from .inputs import check_type, table
 
 FORMAT_VERSION = 1

@@ -8,10 +8,8 @@ from scipy.linalg import orth
 
 from .._kernels.constrained import normal_equations, solve_box
 from .._kernels.unconstrained import solve_free
-from .._matrix import Matrix, progress
-from .._matrix.sources import in_memory
-
-VALUES_IN_MEMORY = 2**24
+from .._matrix import Matrix
+from .._matrix.stores import in_memory
 
 
 def fit_profiles(matrix: Matrix, proportions: np.ndarray) -> np.ndarray:
@@ -48,17 +46,14 @@ def without_composition(matrix: Matrix, proportions: np.ndarray, kept: np.ndarra
         )
     dtype = np.float32 if matrix.values.dtype == np.float32 else np.float64
 
-    def subtract(block: np.ndarray) -> tuple[np.ndarray]:
+    def subtract(block: np.ndarray) -> np.ndarray:
         block -= solve_free(*normal_equations(design, block))[:, :k] @ composition.T
-        return (block.astype(dtype, copy=False),)
+        return block.astype(dtype, copy=False)
 
     if in_memory(matrix.values):
-        return matrix.map(subtract, label="adjusting")[0].T
+        return matrix.map(lambda block: (subtract(block),), label="adjusting")[0].T
     with tempfile.TemporaryFile() as file:
-        step = max(1, VALUES_IN_MEMORY // matrix.n_samples)
-        for start in progress(range(0, matrix.n_features, step), "adjusting"):
-            features = np.arange(start, min(start + step, matrix.n_features))
-            matrix.select(features=features).map(subtract)[0].tofile(file)
+        file.writelines(block.data for block in matrix.stream(subtract, "adjusting"))
         file.flush()
         mapped = np.memmap(file, dtype, "r+", shape=(matrix.n_features, matrix.n_samples))
         return np.asarray(mapped).T  # anndata cannot write the subclass

@@ -1,5 +1,6 @@
 """The published loop (Li and Wu 2019): deconvolve, test each cell type against the rest, keep the best features."""
 
+from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -29,11 +30,18 @@ def refine(
     n_iter: int,
     min_variance_quantile: float,
     bound_negative: bool,
+    repeatable: bool,
 ) -> Path:
+    """A `repeatable` solver always gives the same features the same answer, so a cycle needs computing only once."""
     screen, block = Screen(matrix), matrix.take(features)
     n_each = max(1, 12 * min(n_features, matrix.n_features) // (10 * k))
-    selections, estimates, rmse = [], [], []
+    selections: list[np.ndarray] = []
+    estimates, rmse = [], []
+    steps = list(range(n_iter + 1))  # for each iteration, the computed one that it equals
     for iteration in progress(range(n_iter + 1), "refining"):
+        if repeatable and (earlier := [i for i, old in enumerate(selections) if np.array_equal(old, features)]):
+            steps[iteration:] = islice(cycle(range(earlier[0], iteration)), n_iter + 1 - iteration)
+            break
         proportions = solver(block, k)
         model = marker_model(proportions, bound_negative=bound_negative)
         error, floor, shortlist = screen(model, n_each, min_variance_quantile)
@@ -46,7 +54,7 @@ def refine(
             kept = np.unique([largest(of_type, n_each) for of_type in strength.T])
             features, block = shortlist[kept], block[kept]
     best = int(np.argmin(rmse))
-    return Path(aligned(estimates, best), np.array(rmse), best, selections[best])
+    return Path(aligned(estimates, best)[steps], np.array(rmse)[steps], best, selections[best])
 
 
 def aligned(estimates: list[np.ndarray], best: int) -> np.ndarray:

@@ -1,20 +1,16 @@
 """Sums over groups of cells or purified samples. Atlases are long and sparse, so they are read as they are stored."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import reduce
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from .._kernels.sums import add_sparse_rows
-from . import scales, sources
+from . import scales, stores
 from .scales import Survey
-from .workers import progress
-
-TILE_ENTRIES = 2**23
 
 
 class GroupSums(NamedTuple):
@@ -47,7 +43,7 @@ def _sum(values: Any, groups: np.ndarray, logged: tuple[str, float] | None, squa
         np.zeros(counts.shape), np.zeros(counts.shape) if squares else None, counts, np.zeros(len(groups))
     )
     surveys = []
-    for rows, columns, tile in _tiles(values):
+    for rows, columns, tile in stores.tiles(stores.sliceable(values), "summing"):
         tile = sparse.csr_array(tile) if sparse.issparse(tile) else np.asarray(tile)
         if logged:
             tile = _linear(tile, *logged)
@@ -84,19 +80,7 @@ def _with_entries(tile: Any, entries: np.ndarray) -> Any:
 
 def _linear(tile: Any, scale: str, log_base: float) -> Any:
     """Stays sparse where zero stays zero."""
-    tile = tile if scale == "log1p" else sources.dense(tile)
+    tile = tile if scale == "log1p" else stores.dense(tile)
     entries = tile.data if sparse.issparse(tile) else tile
-    return _with_entries(tile, scales.linear_block(entries.T, scale=scale, library_sizes=None, log_base=log_base))
-
-
-def _tiles(values: Any) -> Iterator[tuple[slice, slice, Any]]:
-    """Bands of rows or of columns, whichever the store can read in smaller pieces."""
-    if sparse.issparse(values) and values.format not in ("csr", "csc"):
-        values = values.tocsr()
-    edges = [sources._stored_edges(values, axis) for axis in (0, 1)]
-    smallest = [np.diff(edges[axis]).max() * values.shape[1 - axis] for axis in (0, 1)]
-    axis = int(smallest[0] > max(smallest[1], TILE_ENTRIES))
-    bands = list(pairwise(sources._merge(edges[axis], TILE_ENTRIES // values.shape[1 - axis])))
-    for start, stop in progress(bands, "summing"):
-        where = (slice(None), slice(start, stop)) if axis else (slice(start, stop), slice(None))
-        yield *where, sources._loaded(values[where])
+    linear = scales.linear_block(entries.reshape(1, -1), scale=scale, library_sizes=None, log_base=log_base)
+    return _with_entries(tile, linear.reshape(entries.shape))

@@ -1,18 +1,20 @@
 """The one mapping over blocks of features, through which every method reads its data."""
 
 import operator
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from .._log import logger, warn
-from . import scales, sources
+from . import scales, sources, stores
+from .cluster import client_for
+from .held import Held
 from .scales import Survey
-from .workers import progress
+from .workers import on_threads, progress
 
 Arrays = tuple[np.ndarray, ...]
 
@@ -37,6 +39,7 @@ class Matrix:
     features: np.ndarray | None = None
     to_block: Callable[[np.ndarray], np.ndarray] | None = None  # set by `working_copy`
     block_bytes: int = BLOCK_BYTES
+    held: Held = field(default_factory=Held)  # shared by all selections
 
     @classmethod
     def from_array(
@@ -56,10 +59,8 @@ class Matrix:
             raise ValueError(f"The matrix is empty: it has {values.shape[0]} samples and {values.shape[1]} features.")
         whole = cls(sources.readable_by_feature(values), log_base=log1p_base or np.e)
         matrix = whole.select(features=features)
-        # A matrix in memory is cheap to look at twice, and beta values need no second look.
-        count = scale == "counts" or (scale == "auto" and not sources.in_memory(whole.values))
-        survey = matrix._survey(count=count)
-        if scale == "auto" and not count and not survey.like_beta:
+        survey = matrix._survey(count=None if scale == "auto" else scale == "counts")
+        if scale == "auto" and not (survey.counted or survey.like_beta):
             survey = matrix._survey(count=True)
         found = scales.resolve(scale, survey, log1p_hint=log1p_base is not None)
         matrix = replace(matrix, stored_scale=found, has_missing=survey.missing)
@@ -112,28 +113,47 @@ class Matrix:
         with closing(self._run(_after(self._to_block(), function), _add, per_feature, label)) as chunks:
             return _add(total for _, total in chunks)
 
+    def stream(self, function: Callable[[np.ndarray], np.ndarray], label: str) -> Iterator[np.ndarray]:
+        """`function` of each block, in the stored order of features, for results too large to join."""
+        with closing(self._run(_after(self._to_block(), function), list, (), label)) as chunks:
+            for _, results in chunks:
+                yield from results
+
     def take(self, features: np.ndarray) -> np.ndarray:
         """One block of the given features, in their order."""
         matrix = replace(self.select(features=features), block_bytes=4 * BLOCK_BYTES)
+        matrix._hold()
         return matrix.map(lambda block: (block,))[0] if matrix.n_features else np.empty((0, self.n_samples))
+
+    def expect(self, features: np.ndarray) -> None:
+        """Several passes over some of these features follow, which one read can serve. A cluster keeps its data."""
+        if not client_for(self.values):
+            self.select(features=features)._hold()
 
     def working_copy(self, prepare: Callable[[np.ndarray], Arrays], label: str) -> tuple["Matrix", Arrays]:
         """For many passes: a read-only matrix of the first array of `prepare(block)`, and its other arrays joined.
 
         The copy is kept only where the data is dense and in memory. Elsewhere each pass prepares its blocks again.
         """
-        if sources.in_memory(self.values):
+        if stores.in_memory(self.values):
             copy, *rest = self.map(prepare, label=label)
             return Matrix(copy.T, to_block=np.transpose, block_bytes=4 * BLOCK_BYTES), tuple(rest)
         to_block = _after(self._to_block(), lambda block: prepare(block)[0])
         return replace(self, to_block=to_block), self.map(lambda block: prepare(block)[1:], label=label)
+
+    def _hold(self) -> None:
+        def read(features: np.ndarray) -> np.ndarray:
+            return Matrix(self.values, features=features, to_block=np.transpose).map(lambda block: (block.copy(),))[0]
+
+        if self.features is not None and not stores.in_memory(self.values):
+            self.held.add(self.features, read, self.values.shape[1], stores.feature_bytes(self.values))
 
     def _to_block(self) -> Callable[[np.ndarray], np.ndarray]:
         return self.to_block or partial(
             scales.linear_block, scale=self.stored_scale, library_sizes=self.library_sizes, log_base=self.log_base
         )
 
-    def _survey(self, *, count: bool) -> Survey:
+    def _survey(self, *, count: bool | None) -> Survey:
         wide = replace(self, block_bytes=4 * BLOCK_BYTES)
         look: Callable[..., Survey] = partial(Survey.of, count=count)
         if self.stored_scale == "log1p":
@@ -143,10 +163,18 @@ class Matrix:
             return reduce(operator.add, (survey for _, survey in chunks))
 
     def _run(
-        self, function: Callable[..., Any], combine: Callable[..., Any], per_feature: Arrays, label: str
+        self,
+        function: Callable[..., Any],
+        combine: Callable[..., Any],
+        per_feature: Arrays,
+        label: str,
+        is_read: bool = True,
     ) -> Generator[tuple[slice | np.ndarray, Any]]:
         """For each chunk: which features it holds, and the combined results of `function` on its stored values."""
-        logger.debug("Pass over %d features: %s", self.n_features, label)
+        if (rows := self.held.find(self.features)) is not None:
+            held = replace(self, values=self.held.values.T, features=rows, held=Held())
+            yield from held._run(function, combine, per_feature, label, is_read=False)
+            return
         features = range(self.n_features) if self.features is None else np.sort(self.features)
         in_order = self.features is None or np.array_equal(features, self.features)
         order = None if self.features is None or in_order else np.argsort(self.features, kind="stable")
@@ -160,6 +188,8 @@ class Matrix:
             columns = None if self.features is None else self.features[where] - edges[number]
             parts = [array[where] for array in per_feature]
             tasks.append((number, partial(_on_chunk, function, combine, self.samples, columns, parts, width)))
+        n_read = self.n_features if stores.in_memory(self.values) else np.diff(edges)[np.diff(bounds) > 0].sum()
+        logger.debug("Pass over %d features: %s", n_read * is_read, label)
         with closing(sources.run(self.values, edges, tasks)) as results:
             yield from zip(places, progress(results, label, len(tasks)), strict=True)
 
@@ -172,13 +202,16 @@ def _on_chunk(
     per_feature: Sequence[np.ndarray],
     width: int,
     chunk: Any,
+    n_threads: int,
 ) -> Any:
     def on_block(start: int) -> Any:
         span = slice(start, start + width)
-        values = sources.dense(chunk[:, span if columns is None else _as_slice(columns[span])])
+        values = stores.dense(chunk[:, span if columns is None else _as_slice(columns[span])])
         return function(values if samples is None else values[samples], *(array[span] for array in per_feature))
 
-    return combine(map(on_block, range(0, chunk.shape[1] if columns is None else len(columns), width)))
+    starts = range(0, chunk.shape[1] if columns is None else len(columns), width)
+    with closing(on_threads([partial(on_block, start) for start in starts], n_threads)) as results:
+        return combine(results)
 
 
 def _as_slice(positions: np.ndarray) -> slice | np.ndarray:

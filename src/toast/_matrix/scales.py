@@ -22,30 +22,34 @@ class Survey:
     low: float
     high: float
     missing: bool
+    counted: bool  # whether the next three were
     whole: int  # values above zero that are whole numbers
     fractional: int
     totals: np.ndarray  # by sample
     n_features: int
 
     @classmethod
-    def of(cls, values: np.ndarray, *, count: bool) -> "Survey":
-        """Of samples x features. `count` adds what only counts need."""
+    def of(cls, values: np.ndarray, *, count: bool | None) -> "Survey":
+        """Of samples x features. `count` adds what only counts need; None does so unless they look like beta values."""
         low, high = values.min(), values.max()
         if missing := bool(np.isnan(low)):
             low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
         whole, fractional, totals = 0, 0, np.zeros(len(values))
+        if count is None:
+            count = not (0 < high <= 1 + BETA_SLACK and (values[0] % 1).any())
         if count:
             if missing or np.isinf([low, high]).any():
                 values = np.nan_to_num(values, posinf=0, neginf=0)
             fractional = int(np.count_nonzero(values != np.rint(values)))
             whole, totals = int(np.count_nonzero(values)) - fractional, values.sum(axis=1, dtype=float)
-        return cls(float(low), float(high), missing, whole, fractional, totals, values.shape[1])
+        return cls(float(low), float(high), missing, count, whole, fractional, totals, values.shape[1])
 
     def __add__(self, other: "Survey") -> "Survey":
         return Survey(
             float(np.fmin(self.low, other.low)),
             float(np.fmax(self.high, other.high)),
             self.missing or other.missing,
+            self.counted and other.counted,
             self.whole + other.whole,
             self.fractional + other.fractional,
             self.totals + other.totals,
@@ -126,7 +130,7 @@ def check_libraries(sizes: np.ndarray, samples: Sequence[object]) -> None:
 
 def linear_block(values: np.ndarray, *, scale: str, library_sizes: np.ndarray | None, log_base: float) -> np.ndarray:
     """Stored samples x features as a new float64 block of features x samples."""
-    block = np.array(values.T, dtype=float, order="C")
+    block = _transposed(values)
     if scale == "log1p":
         np.expm1(block * np.log(log_base), out=block)
     elif scale in ("log2", "mvalue"):
@@ -135,4 +139,14 @@ def linear_block(values: np.ndarray, *, scale: str, library_sizes: np.ndarray | 
             block /= 1 + block
     if library_sizes is not None:
         block *= 1e6 / library_sizes
+    return block
+
+
+def _transposed(values: np.ndarray) -> np.ndarray:
+    """Samples that lie far apart evict each other from the cache, so they are first gathered, a few at a time."""
+    if values.strides[0] <= values.strides[1]:
+        return np.array(values.T, dtype=float, order="C")
+    block = np.empty(values.shape[::-1])
+    for start in range(0, len(values), 256):
+        block[:, start : start + 256] = np.ascontiguousarray(values[start : start + 256]).T
     return block

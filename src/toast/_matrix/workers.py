@@ -2,9 +2,11 @@
 
 import logging
 import os
+import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
@@ -41,6 +43,8 @@ def single_threaded_blas() -> Iterator[None]:
     with _blas.lock:
         if not _blas.holders:
             _blas.limit.enter_context(_blas.libraries.limit(limits=1))
+            if zarr := sys.modules.get("zarr"):  # it decompresses on threads of its own
+                _blas.limit.enter_context(zarr.config.set({"async.concurrency": 1}))
         _blas.holders += 1
     try:
         yield
@@ -51,17 +55,42 @@ def single_threaded_blas() -> Iterator[None]:
                 _blas.limit.close()
 
 
-def on_threads(tasks: Sequence[Callable[[], T]], most_threads: int | None = None) -> Generator[T]:
-    """The tasks' results in order. An error or Ctrl-C drops the tasks that have not started."""
+class _Thread(threading.local):
+    abandoned = threading.Event()  # set once nobody waits for the pool that this thread belongs to
+
+
+_thread = _Thread()
+
+
+def on_threads(tasks: Sequence[Callable[[], T]], most_threads: int | None = None, *, ahead: int = 3) -> Generator[T]:
+    """The tasks' results in order. Each thread works at most `ahead` tasks ahead, so that results cannot pile up.
+
+    An error or Ctrl-C drops the tasks that have not started, and any that the running ones have passed on to here.
+    """
     n_threads = 1 if len(tasks) < 2 else min(settings.n_jobs, most_threads or len(tasks))
+    caller_abandoned = _thread.abandoned
+
+    def run(task: Callable[[], T]) -> T:
+        if caller_abandoned.is_set():
+            raise CancelledError
+        return task()
+
     with single_threaded_blas():
         if n_threads == 1:
-            yield from (task() for task in tasks)
+            yield from map(run, tasks)
             return
-        pool = ThreadPoolExecutor(n_threads, thread_name_prefix="toast")
+        abandoned = threading.Event()
+        pool = ThreadPoolExecutor(n_threads, "toast", setattr, (_thread, "abandoned", abandoned))
         try:
-            yield from pool.map(lambda task: task(), tasks)
+            pending: deque[Future[T]] = deque()
+            for task in tasks:
+                pending.append(pool.submit(run, task))
+                if len(pending) > n_threads * ahead:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
         finally:
+            abandoned.set()
             pool.shutdown(cancel_futures=True)
 
 

@@ -181,6 +181,7 @@ def refine(
             n_iter=n_iter,
             min_variance_quantile=min_variance_quantile,
             bound_negative=bound_negative,
+            repeatable=not callable(solver) and solver_name != "deconf",
         )
     proportions = path.proportions[path.best]
     if (empty := proportions.sum(axis=1) == 0).any():

@@ -24,12 +24,16 @@ class Screen:
     """Works on at most `MOST_SAMPLES` samples. Samples and features are thinned by their values, not their places."""
 
     def __init__(self, matrix: Matrix, covariates: np.ndarray, sample_names: Sequence[str]):
-        self.sizes, key = _survey(matrix, sample_names)
         self._drawn = np.arange(matrix.n_features)
         if matrix.n_features > N_WITNESSES:
             (lots,) = matrix.map(lambda block: (_lots(block),), label="thinning features")
             self._drawn = largest(-lots, MOST_FEATURES)
-        self.failed = _failed(matrix.take(self._drawn[:N_WITNESSES]) / self.sizes)
+        matrix.expect(self._drawn)
+        witnesses = matrix.take(self._drawn[:N_WITNESSES])
+        key = np.nansum(witnesses**2, axis=0)  # orders the samples, whatever order they came in
+        may_be_empty = matrix.has_missing and not key.all()
+        self.sizes = _sizes(matrix, sample_names) if matrix.scale == "linear" or may_be_empty else np.ones(len(key))
+        self.failed = _failed(witnesses / self.sizes)
         ranked = np.flatnonzero(~self.failed)[np.argsort(key[~self.failed])]
         self.samples = np.sort(
             ranked[np.linspace(0, len(ranked) - 1, min(len(ranked), MOST_SAMPLES)).round().astype(int)]
@@ -58,16 +62,14 @@ class Screen:
         return np.unique(top(closeness.T, min(n_each, len(closeness))))
 
 
-def _survey(matrix: Matrix, sample_names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Each sample's size, and a number that orders the samples whatever order they came in."""
-    if matrix.scale != "linear" and not matrix.has_missing and matrix.n_samples <= MOST_SAMPLES:
-        return np.ones(matrix.n_samples), np.zeros(matrix.n_samples)
+def _sizes(matrix: Matrix, sample_names: Sequence[str]) -> np.ndarray:
+    """Each sample's overall intensity."""
     total, expected, squares = matrix.sum(_totals, label="sizing samples")
     if not squares.all():
         empty = listing(np.asarray(sample_names)[squares == 0])
         raise ValueError(f"The samples {empty} hold only zeros or gaps. Leave them out.")
     has_sizes = matrix.scale == "linear" and (total > 0).all() and (expected > 0).all()
-    return total / expected if has_sizes else np.ones(matrix.n_samples), squares
+    return total / expected if has_sizes else np.ones(matrix.n_samples)
 
 
 def _totals(block: np.ndarray) -> tuple[np.ndarray, ...]:

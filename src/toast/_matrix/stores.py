@@ -1,0 +1,81 @@
+"""The kinds of storage, and the pieces in which each can be read."""
+
+from collections.abc import Iterator
+from itertools import pairwise, product
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .workers import progress
+
+TILE_BYTES = 2**25
+
+
+def dense(values: Any) -> np.ndarray:
+    return values.toarray() if sparse.issparse(values) else np.asarray(values)
+
+
+def is_dask(values: Any) -> bool:
+    return hasattr(values, "__dask_graph__")
+
+
+def in_memory(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and not _mapped(values)
+
+
+def _mapped(values: Any) -> bool:
+    return isinstance(values, np.memmap) or (isinstance(values, np.ndarray) and _mapped(values.base))
+
+
+def loaded(values: Any) -> Any:
+    if _mapped(values):
+        return np.array(values)
+    return values.compute(scheduler="synchronous") if is_dask(values) else values
+
+
+def sliceable(values: Any) -> Any:
+    """`values` in the form that can be read in the smallest pieces."""
+    if sparse.issparse(values):
+        return values if values.format in ("csr", "csc") else values.tocsr()
+    if is_dask(values):  # `read_lazy` cuts a zarr array at its shards, which hold up to 1 GB each
+        for source in values.dask.layers.get(f"original-{values.name}", {}).values():
+            if getattr(source, "shards", None):
+                return source
+    return np.asarray(values) if in_memory(values) else values
+
+
+def feature_bytes(values: Any) -> int:
+    return values.shape[0] * values.dtype.itemsize
+
+
+def stored_edges(values: Any, axis: int) -> np.ndarray:
+    """The borders, along `axis`, of the pieces that a store can only read whole."""
+    length = values.shape[axis]
+    if chunks := getattr(values, "chunks", None):
+        if isinstance(chunks[axis], tuple):  # dask lists each size
+            return np.cumsum([0, *chunks[axis]])
+        return np.append(np.arange(0, length, chunks[axis]), length)
+    if getattr(values, "format", None) == ("csc", "csr")[axis]:
+        return np.array([0, length])
+    return np.arange(length + 1)
+
+
+def merged(edges: np.ndarray, width: int) -> np.ndarray:
+    """Those of `edges` that lie about `width` apart."""
+    return np.unique([*edges[np.searchsorted(edges, np.arange(0, edges[-1], max(width, 1)))], edges[-1]])
+
+
+def tile_edges(values: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The borders of rows and of columns that read each stored piece once, in tiles as wide as fit."""
+    rows, columns = stored_edges(values, 0), stored_edges(values, 1)
+    entries = TILE_BYTES // values.dtype.itemsize
+    columns = merged(columns, entries // np.diff(rows).max())
+    return merged(rows, entries // np.diff(columns).max()), columns
+
+
+def tiles(values: Any, label: str) -> Iterator[tuple[slice, slice, Any]]:
+    """The rows, columns and values of each tile, dense or sparse as they are stored."""
+    spans = [[slice(*ends) for ends in pairwise(edges.tolist())] for edges in tile_edges(values)]
+    for rows, columns in progress(list(product(*spans)), label):
+        yield rows, columns, loaded(values[rows, columns])
