@@ -47,11 +47,13 @@ def _robust_slopes(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     # No single feature may set a slope.
     strength = (x**2).sum(axis=1)
     bounded = np.minimum(1, np.quantile(strength, 0.9) / strength)
+    columns = np.ascontiguousarray(x.T)
     for _ in range(ITERATIONS):
-        misfit = ((y - x @ slopes) ** 2).sum(axis=1)
+        misfit = np.einsum("ij,ij->i", errors := y - x @ slopes, errors)
         typical = max(np.median(misfit), 1e-12)
         weight = bounded * np.maximum(1 - misfit / (reach * typical), 0) ** 2
-        slopes = np.linalg.lstsq((x.T * weight) @ x, (x.T * weight) @ y)[0]
+        weighted = columns * weight
+        slopes = np.linalg.lstsq(weighted @ x, weighted @ y)[0]
     explained = weight @ ((x @ slopes) ** 2).sum(axis=1)
     by_chance = 3 * x.shape[1] * typical
     return slopes * (1 - by_chance / explained) if explained > by_chance else 0 * slopes

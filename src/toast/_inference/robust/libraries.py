@@ -1,9 +1,14 @@
 """Library sizes, freed of the noise that a few very abundant genes put into total counts."""
 
+from functools import partial
+
 import numpy as np
+
+from ..._matrix import on_threads
 
 MIN_READS = 10
 MIN_FEATURES = 100
+VALUES_PER_TASK = 2**16
 
 
 def size_factors(sample: np.ndarray, design: np.ndarray, library_sizes: np.ndarray) -> np.ndarray:
@@ -17,12 +22,19 @@ def size_factors(sample: np.ndarray, design: np.ndarray, library_sizes: np.ndarr
         return factors
     basis = np.linalg.qr(design)[0]
     genes = genes / genes.mean(axis=1, keepdims=True)
+    parts = np.array_split(genes, 1 + genes.size // VALUES_PER_TASK)
     for _ in range(3):
-        scaled = genes / factors
-        fitted = scaled @ basis @ basis.T
-        residuals = scaled - fitted
-        spread = np.median(np.abs(residuals), axis=1, keepdims=True) + 1e-3
-        weight = np.maximum(fitted, 0) / (spread * np.maximum(spread, np.abs(residuals) / 3))
-        excess = (weight * residuals).sum(axis=0) / ((weight * fitted).sum(axis=0) + 1e-12)
-        factors *= np.clip(1 + excess, 0.25, 4)
+        above, expected = sum(on_threads([partial(_weighted_sums, part, factors, basis) for part in parts]))
+        factors *= np.clip(1 + above / (expected + 1e-12), 0.25, 4)
     return factors
+
+
+def _weighted_sums(genes: np.ndarray, factors: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """For each sample, of the residuals and of the fitted values."""
+    scaled = genes / factors
+    fitted = scaled @ basis @ basis.T
+    residuals = scaled - fitted
+    distance, n = np.abs(residuals), len(basis)
+    spread = np.sort(distance)[:, [(n - 1) // 2, n // 2]].mean(axis=1, keepdims=True) + 1e-3  # thrice np.median's speed
+    weight = np.maximum(fitted, 0) / (spread * np.maximum(spread, distance / 3))
+    return np.array([np.einsum("ij,ij->j", weight, values) for values in (residuals, fitted)])

@@ -37,7 +37,7 @@ class Problem:
             factors = size_factors(sample, model.design, matrix.library_sizes)
             per_read = 1e6 / (matrix.library_sizes * factors)
         signed = (sample < 0).sum() > 0.01 * sample.size
-        design = aligned_zeros(model.design.shape[::-1])
+        (design,) = aligned_zeros(model.design.shape[::-1])
         design[:] = (model.design @ to_model)[samples].T
         covariates = _standardise(model.covariates)[samples]
         layout = Layout(

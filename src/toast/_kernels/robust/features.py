@@ -4,7 +4,7 @@ import numpy as np
 
 from .. import jit
 from . import inlined
-from .fit import MAX_GROSS_OUTLIERS, decompose, gross_outlier, regress, weigh
+from .fit import MAX_GROSS_OUTLIERS, decompose, gross_outlier, regress, set_unit_variance, weigh
 from .rows import back_solve, dot, forward_solve, total
 from .state import Layout, Prior, Results, Work
 from .subjects import ODDS_STEP, estimate_odds, fit_correlated, subject_sandwich
@@ -56,6 +56,7 @@ def fit_independent(layout: Layout, prior: Prior, seen: int, unit: float, mean: 
         weigh(design, values, first, own)
         if own:
             rank = decompose(first)
+            set_unit_variance(first)
         df, squares = seen - rank, regress(first)
         if df < 1:
             return 0
@@ -151,6 +152,7 @@ def test_features(
         work.typical.weight[i] = prior.weight[i]
     weigh(design, work.values, work.typical, True)
     decompose(work.typical)
+    set_unit_variance(work.typical)
 
     for f in range(len(block)):
         seen, unit, mean = standardise(block[f], prior.weight, work.values, fit.weight)

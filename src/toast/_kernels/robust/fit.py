@@ -3,7 +3,7 @@
 import numpy as np
 
 from . import inlined
-from .rows import dot, factorise, project, subtract, whiten
+from .rows import dot, factorise, forward_solve, project, subtract, whiten
 from .state import Fit
 
 # 1 − leverage is kept above this, so that a sample that is fitted exactly divides nothing by zero.
@@ -33,6 +33,17 @@ def decompose(fit: Fit) -> int:
     rank = factorise(fit.rows, len(fit.rows), fit.factor)
     whiten(fit.rows, len(fit.rows), fit.factor, fit.leverage)
     return rank
+
+
+@inlined
+def set_unit_variance(fit: Fit) -> None:
+    """Overwrites the scores."""
+    column, p = fit.scores, len(fit.scores)
+    for j in range(p):
+        for k in range(p):
+            column[k] = k == j
+        forward_solve(fit.factor, p, column)
+        fit.unit_variance[j] = dot(column, column)
 
 
 @inlined

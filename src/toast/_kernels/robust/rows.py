@@ -3,9 +3,11 @@
 import numpy as np
 
 from . import inner
+from .blas import inner_products, solve_lower
 
 # A row that keeps less of its squared length than this, beside the rows before it, depends on them.
 DEPENDENT = 1e-11
+LARGE = 2e6  # rows² x their length, from which BLAS is faster than these loops
 
 
 @inner
@@ -62,10 +64,14 @@ def back_solve(factor: np.ndarray, count: int, vector: np.ndarray, out: np.ndarr
 @inner
 def factorise(rows: np.ndarray, count: int, factor: np.ndarray) -> int:
     """The Cholesky factor of the inner products of the first `count` rows. Returns their rank."""
+    large = count * count * rows.shape[1] > LARGE
+    if large:
+        inner_products(rows, count, factor)
     rank = 0
     for j in range(count):
         products = factor[j]
-        project(rows, j + 1, rows[j], products)
+        if not large:
+            project(rows, j + 1, rows[j], products)
         forward_solve(factor, j, products)
         rest = products[j]
         for k in range(j):
@@ -81,12 +87,25 @@ def whiten(rows: np.ndarray, count: int, factor: np.ndarray, squares: np.ndarray
     """Replace the first `count` rows by L⁻¹ rows, and sum the squares of each column."""
     for i in range(len(squares)):
         squares[i] = 0.0
+    large = count * count * rows.shape[1] > LARGE
+    if large:
+        _invert_diagonal(factor, count)
+        solve_lower(factor, count, rows)
+        _invert_diagonal(factor, count)
     for j in range(count):
-        row, scale = rows[j], factor[j, j]
-        subtract(rows, j, factor[j], row)
+        row, scale = rows[j], 1.0
+        if not large:
+            scale = factor[j, j]
+            subtract(rows, j, factor[j], row)
         for i in range(len(squares)):
             row[i] *= scale
             squares[i] += row[i] * row[i]
+
+
+@inner
+def _invert_diagonal(factor: np.ndarray, count: int) -> None:
+    for j in range(count):
+        factor[j, j] = 1 / factor[j, j]
 
 
 @inner

@@ -1,5 +1,6 @@
 """What the loops read and the memory they work in. n samples, p coefficients, K cell types, C variance parameters."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,7 @@ class Fit(NamedTuple):
     leverage: np.ndarray  # n
     residual: np.ndarray  # n, weighted
     scores: np.ndarray  # p: the weighted values in that basis
+    unit_variance: np.ndarray  # p: of each coefficient, for a residual variance of 1; kept for the first fit only
 
 
 class Errors(NamedTuple):
@@ -96,21 +98,21 @@ class Work(NamedTuple):
     scratch: np.ndarray  # 3 x as many
 
 
-def aligned_zeros(shape: int | tuple[int, ...]) -> np.ndarray:
-    """Zeros that start on a cache line, where vector instructions run a third faster."""
-    size = np.prod(shape)
-    memory = np.zeros(size + 8)
-    return memory[-memory.ctypes.data % 64 // 8 :][:size].reshape(shape)
-
-
-def _zeros(*shapes: int | tuple[int, ...]) -> list[np.ndarray]:
-    return [aligned_zeros(shape) for shape in shapes]
+def aligned_zeros(*shapes: int | tuple[int, ...]) -> list[np.ndarray]:
+    """Arrays that start on a cache line, where vector instructions run a third faster."""
+    sizes = [shape if isinstance(shape, int) else math.prod(shape) for shape in shapes]
+    memory = np.zeros(sum(sizes) + 8 * len(sizes) + 8)
+    start, arrays = -memory.ctypes.data % 64 // 8, []
+    for shape, size in zip(shapes, sizes, strict=True):
+        arrays.append(memory[start : start + size].reshape(shape))
+        start += size + -size % 8
+    return arrays
 
 
 def empty_work(layout: Layout, c: int, q: int) -> Work:
     (p, n), k = layout.design.shape, len(layout.bounds) + 1
     wide = (n + c + 9) // 8 * 8
-    typical, fit = (Fit(*_zeros(n, (p, n), (p, p), n, n, p)) for _ in range(2))
-    errors = Errors(*_zeros(c, (k, n), n, n, n, (c, n), (c, c), n, n))
-    rest = _zeros(n, n, n, (c + 1, wide), (6, n), (q, p), (q, q), (q, n), (k, k), (k, p + 1), p, (3, wide))
+    typical, fit = (Fit(*aligned_zeros(n, (p, n), (p, p), n, n, p, p)) for _ in range(2))
+    errors = Errors(*aligned_zeros(c, (k, n), n, n, n, (c, n), (c, c), n, n))
+    rest = aligned_zeros(n, n, n, (c + 1, wide), (6, n), (q, p), (q, q), (q, n), (k, k), (k, p + 1), p, (3, wide))
     return Work(typical, fit, errors, *rest)

@@ -62,15 +62,8 @@ def set_basis(
     basis, poisson, room = errors.basis, errors.poisson, errors.room
     p, n = design.shape
     n_types = len(bounds) - 1
-    coef, coef_variance, column = work[0], work[1], work[2]
+    coef, unit_variance = work[0], fit.unit_variance
     back_solve(fit.factor, p, fit.scores, coef)
-    for j in range(bounds[n_types]):
-        for k in range(p):
-            column[k] = k == j
-        forward_solve(fit.factor, p, column)
-        coef_variance[j] = 0.0
-        for k in range(j, p):
-            coef_variance[j] += scale * column[k] ** 2
 
     least = 0.3 * room_at(mean, unit, support) + 1e-10
     per_typical = 1 / spread(mean, 1.0, 1e-8 * least, unit, support)
@@ -78,10 +71,10 @@ def set_basis(
         signal = noise = 0.0
         for j in range(bounds[k], bounds[k + 1]):
             signal += coef[j] ** 2
-            noise += coef_variance[j]
+            noise += scale * unit_variance[j]
         # Covariates move a variance only as far as their effect on the level stands out from noise.
         kept = 1 - 3 * noise / signal if signal > 3 * noise else 0.0
-        level, doubt = coef[k], np.sqrt(coef_variance[k] + least**2)
+        level, doubt = coef[k], np.sqrt(scale * unit_variance[k] + least**2)
         for i in range(n):
             basis[k, i] = level * design[k, i]
         for j in range(bounds[k], bounds[k + 1]):
