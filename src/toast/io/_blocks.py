@@ -81,6 +81,8 @@ def _cell_offsets(data: bytes, delimiter: str, width: int) -> np.ndarray | None:
     offsets = np.zeros(2 * len(stops) + 1, np.int32)
     offsets[1::2] = stops
     np.add(offsets[1::2], 1, out=offsets[2::2])
+    if b'"' not in data:
+        return offsets
     quotes = np.flatnonzero(characters == ord('"'))
     first = 2 * np.searchsorted(stops, quotes[::2])
     if len(quotes) % 2 or (offsets[first] != quotes[::2]).any() or (offsets[first + 1] != quotes[1::2] + 1).any():
