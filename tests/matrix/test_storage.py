@@ -122,7 +122,9 @@ def test_same_answer(study, expected, store, tmp_path, small_chunks):
         pd.testing.assert_frame_equal(
             found, wanted, check_dtype=False, check_index_type=False, check_names=False, rtol=1e-4, atol=1e-6
         )
-    np.testing.assert_array_equal(read_matrix(adata, scale="linear").take(np.arange(600)).T, study.X)
+    matrix = read_matrix(adata, scale="linear")
+    for samples in (np.arange(40), np.arange(13, 31), np.array([38, 26, 27])):
+        np.testing.assert_array_equal(matrix.select(samples=samples).take(np.arange(600)).T, study.X[samples])
 
 
 @pytest.mark.parametrize("store", ["csr", "backed", "backed csr", "backed csc", "lazy shards"])

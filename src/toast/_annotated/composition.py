@@ -28,10 +28,10 @@ def _fields(key: str) -> list[Field]:
 def check_composition_key(adata: AnnData, key: str) -> None:
     check_key(adata, key, _fields(key), TOOLS)
     # The user may have put their own proportions over ours. Values tell, since names and order may change.
-    if (
-        key in adata.obsm
-        and not np.isin(np.asarray(table(adata.obsm[key])), read_result(adata, key, TOOLS)["estimate"]).all()
-    ):
+    if key not in adata.obsm:
+        return
+    found, ours = np.asarray(table(adata.obsm[key])), read_result(adata, key, TOOLS)["estimate"]
+    if not (np.array_equal(found, ours) or np.isin(found, ours).all()):
         raise occupied("obsm", key)
 
 

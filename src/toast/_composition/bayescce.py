@@ -7,8 +7,9 @@ from scipy.linalg import LinAlgError, cho_factor, cho_solve, orth
 
 from .._kernels.constrained import normal_equations, solve_box
 from .._matrix import Matrix
+from .._matrix.gaps import filled
 from .markers import largest, marker_model, marker_statistics
-from .solvers import filled, shares
+from .solvers import shares
 
 N_COMPONENTS = 10
 SUM_TOLERANCE = 0.05

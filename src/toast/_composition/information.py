@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._matrix import Matrix
-from .solvers import filled
+from .._matrix.gaps import filled
 
 MOST_SAMPLES = 5000  # the exact SVD needs every product of two samples
 

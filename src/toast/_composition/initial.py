@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._matrix import Matrix
+from .._matrix.gaps import centred
 from .markers import largest
 
 RULES = ("variance", "cv", "random")
@@ -38,14 +39,5 @@ def _variation(block: np.ndarray) -> np.ndarray:
 
 def _moments(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each feature's mean and variance over its observed samples. Overwrites `block`."""
-    ones = np.ones(block.shape[1], block.dtype)
-    gaps = np.isnan(block) if np.isnan(sums := block @ ones).any() else None
-    seen = np.float32(len(ones)) if gaps is None else (~gaps) @ ones
-    if gaps is not None:
-        block[gaps] = 0
-        sums = block @ ones
-    means = sums / np.maximum(seen, 1)
-    block -= means[:, None]
-    if gaps is not None:
-        block[gaps] = 0
+    block, means, seen = centred(block)
     return means, np.vecdot(block, block) / np.maximum(seen - 1, 1)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._matrix.gaps import filled
 from .informative import Reference, typical_level
-from .solvers import filled
 
 FEATURES_PER_COMPONENT = 50
 ENOUGH_PER_COMPONENT = 20

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.linalg import orth
 
 from .._matrix import Matrix
+from .._matrix.gaps import filled
 from .markers import largest
-from .solvers import filled
 
 N_SITES = 500
 SMALLEST_SD = 0.02  # sites that vary less come last

@@ -10,10 +10,8 @@ import numpy as np
 
 from .._kernels.constrained import normal_equations, solve_box, solve_simplex
 from .._kernels.unconstrained import solve_free
-from .._matrix import Matrix, progress
-from .._matrix.workers import on_threads
-from .._settings import settings
-from .fit import agreement, varies
+from .._matrix import Matrix, on_threads, progress
+from .fit import agreement, mixture_agreement, varies
 from .informative import Reference, typical_level
 from .solvers import shares
 
@@ -23,6 +21,7 @@ MAX_STEPS = 50
 TOLERANCE = 1e-4  # of the change in residuals, relative to their size
 BATCH_VALUES = 2**24  # read at once
 PART_VALUES = 2**16  # fitted at once, in the processor's cache
+BRIEF_VALUES = 2**21  # a direct solve of fewer is done before threads pay
 
 
 def deconvolve(
@@ -38,10 +37,11 @@ def deconvolve(
         amounts = solve(values, reference)
         if matrix.has_missing:
             amounts[np.sum(~np.isnan(values), axis=1) <= amounts.shape[1] + 1] = 0
-        fitted = amounts @ reference.profiles.T
-        if not reference.is_beta:
-            values, fitted = np.sqrt(np.maximum(values, 0)), np.sqrt(np.maximum(fitted, 0))
-        fits = agreement(values, fitted)
+        if reference.is_beta:
+            fits = mixture_agreement(values, amounts, reference.profiles)
+        else:
+            values = np.sqrt(np.maximum(values, 0))
+            fits = agreement(values, np.sqrt(np.maximum(amounts @ reference.profiles.T, 0)))
         unrelated = np.flatnonzero(fits < 1e-3)  # only these can be constant
         amounts[unrelated[~varies(values[unrelated])]] = 0
         return shares(amounts), fits
@@ -52,7 +52,8 @@ def deconvolve(
         some = matrix if len(samples) == matrix.n_samples else matrix.select(samples=samples)
         values = average(some.take(np.arange(some.n_features))).T
         tasks = [partial(fit, values[start : start + part]) for start in range(0, len(values), part)]
-        results += on_threads(tasks, settings.n_jobs)
+        is_brief = solve not in (robust, rpc) and values.size < BRIEF_VALUES
+        results += on_threads(tasks, 1 if is_brief else None)
     proportions, fits = zip(*results, strict=True)
     return np.concatenate(proportions), np.concatenate(fits)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from .._kernels.contrasts import LeastSquares, variance_floor
 from .._kernels.products import project
-from .._matrix import Matrix
+from .._matrix import Matrix, gaps
 from .markers import largest
 
 _LOST_DIGITS = 1e-3  # below this share of a feature's variance, a float32 residual is not trusted
@@ -29,10 +29,7 @@ class Screen:
 
 
 def _centre(block: np.ndarray) -> tuple[np.ndarray, ...]:
-    means, seen = block @ np.full(block.shape[1], 1 / block.shape[1]), np.full(len(block), block.shape[1])
-    if (gapped := np.isnan(means)).any():
-        seen[gapped] = (~np.isnan(block[gapped])).sum(axis=1)
-        means[gapped] = np.nansum(block[gapped], axis=1) / np.maximum(seen[gapped], 1)
+    means, seen = gaps.means(block)
     block -= means[:, None]
     return block.astype(np.float32), means, np.vecdot(block, block).astype(np.float32), seen
 

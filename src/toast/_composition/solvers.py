@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg.lapack import dsyev
 
 from .._kernels.constrained import normal_equations, solve_box, solve_subsimplex
+from .._matrix.gaps import filled
 
 # From a block of features x samples, with NaN for gaps, and K, to samples x K. Rows may sum to less than 1.
 Solver = Callable[[np.ndarray, int], np.ndarray]
@@ -59,15 +60,6 @@ def from_callable(function: Callable[[np.ndarray, int], np.ndarray]) -> Solver:
 def shares(amounts: np.ndarray) -> np.ndarray:
     """Rows rescaled to sum to 1. Empty rows stay empty."""
     return amounts * _inverse(amounts.sum(axis=1, keepdims=True))
-
-
-def filled(block: np.ndarray) -> np.ndarray:
-    """With each gap at its feature's mean."""
-    gaps = np.isnan(block)
-    if not gaps.any():
-        return block
-    means = np.nansum(block, axis=1, keepdims=True) * _inverse((~gaps).sum(axis=1, keepdims=True))
-    return np.where(gaps, means, block)
 
 
 def revived(proportions: np.ndarray, block: np.ndarray) -> np.ndarray:

@@ -26,3 +26,9 @@ class Tests(NamedTuple):
     stat: np.ndarray  # F
     df: np.ndarray  # of the denominator
     pvalue: np.ndarray
+
+
+def relative_effect(effect: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+    """β / (μ + β / 2), or NaN where that mean of the two levels is not positive."""
+    middle = baseline + effect / 2
+    return effect / np.where(middle > 0, middle, np.nan)

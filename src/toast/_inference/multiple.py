@@ -13,9 +13,8 @@ def benjamini_hochberg(pvalues: np.ndarray, n_tests: int = 0) -> np.ndarray:
     n = len(pvalues) - int(np.count_nonzero(untested))
     order = np.argsort(np.where(untested, 2, pvalues))[:n]  # NaN would disable the vectorised sort
     adjusted = np.full(len(pvalues), np.nan)
-    adjusted[order] = np.minimum.accumulate((pvalues[order] * (max(n, n_tests) / np.arange(1, n + 1)))[::-1])[
-        ::-1
-    ].clip(max=1)
+    scaled = pvalues[order] * (max(n, n_tests) / np.arange(1, n + 1))
+    adjusted[order] = np.minimum.accumulate(scaled[::-1])[::-1].clip(max=1)
     return adjusted
 
 

@@ -181,23 +181,25 @@ class Matrix:
         width = max(NARROWEST_BLOCK, self.block_bytes // (8 * self.n_samples))
         edges = sources.chunk_edges(self.values, features, width)
         bounds = edges if self.features is None else np.searchsorted(features, edges)
+        band = slice(0, self.n_samples) if self.samples is None else slice(self.samples.min(), self.samples.max() + 1)
+        samples = slice(None) if self.samples is None else _as_slice(self.samples - band.start)
         places, tasks = [], []
         for number in np.flatnonzero(np.diff(bounds)).tolist():
             span = slice(bounds[number], bounds[number + 1])
             places.append(where := span if order is None else order[span])
             columns = None if self.features is None else self.features[where] - edges[number]
             parts = [array[where] for array in per_feature]
-            tasks.append((number, partial(_on_chunk, function, combine, self.samples, columns, parts, width)))
+            tasks.append((number, partial(_on_chunk, function, combine, samples, columns, parts, width)))
         n_read = self.n_features if stores.in_memory(self.values) else np.diff(edges)[np.diff(bounds) > 0].sum()
         logger.debug("Pass over %d features: %s", n_read * is_read, label)
-        with closing(sources.run(self.values, edges, tasks)) as results:
+        with closing(sources.run(self.values, band, edges, tasks)) as results:
             yield from zip(places, progress(results, label, len(tasks)), strict=True)
 
 
 def _on_chunk(
     function: Callable[..., Any],
     combine: Callable[..., Any],
-    samples: np.ndarray | None,
+    samples: slice | np.ndarray,
     columns: np.ndarray | None,
     per_feature: Sequence[np.ndarray],
     width: int,
@@ -207,7 +209,7 @@ def _on_chunk(
     def on_block(start: int) -> Any:
         span = slice(start, start + width)
         values = stores.dense(chunk[:, span if columns is None else _as_slice(columns[span])])
-        return function(values if samples is None else values[samples], *(array[span] for array in per_feature))
+        return function(values[samples], *(array[span] for array in per_feature))
 
     starts = range(0, chunk.shape[1] if columns is None else len(columns), width)
     with closing(on_threads([partial(on_block, start) for start in starts], n_threads)) as results:

@@ -23,20 +23,25 @@ class Regrouped:
         self.edges = np.union1d(tile_edges(values)[1], np.arange(0, self.shape[1], width))
         self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._offsets: dict[int, list[int]] = {start: [] for start in self.edges[:-1].tolist()}
-        for _, columns, tile in tiles(values, "copying"):
+        self._pieces: dict[int, list[tuple[slice, int]]] = {start: [] for start in self.edges[:-1].tolist()}
+        for rows, columns, tile in tiles(values, "copying"):
             tile = tile.tocsc() if sparse.issparse(tile) else tile
             inside = self.edges[(self.edges >= columns.start) & (self.edges <= columns.stop)]
             for start, stop in pairwise((inside - columns.start).tolist()):
-                self._offsets[columns.start + start].append(self._file.tell())
+                self._pieces[columns.start + start].append((rows, self._file.tell()))
                 piece = tile[:, start:stop]
                 pickle.dump(piece.tocsr() if sparse.issparse(piece) else piece, self._file, pickle.HIGHEST_PROTOCOL)
 
     def __getitem__(self, where: tuple[slice, slice]) -> Any:
-        """All samples of the features between two neighbouring `edges`."""
+        """A range of samples, and the features between two neighbouring `edges`."""
+        samples, features = where
         pieces = []
         with self._lock:
-            for offset in self._offsets[where[1].start]:
-                self._file.seek(offset)
-                pieces.append(pickle.load(self._file))
+            for rows, offset in self._pieces[features.start]:
+                if rows.start < samples.stop and samples.start < rows.stop:
+                    self._file.seek(offset)
+                    piece = pickle.load(self._file)
+                    is_inside = samples.start <= rows.start and rows.stop <= samples.stop
+                    cut = slice(max(samples.start - rows.start, 0), samples.stop - rows.start)
+                    pieces.append(piece if is_inside else piece[cut])
         return sparse.vstack(pieces) if sparse.issparse(pieces[0]) else np.concatenate(pieces)

@@ -45,17 +45,17 @@ def chunk_edges(values: Any, features: np.ndarray | range, block_width: int) -> 
     return merged(stored_edges(values, 1), _chunk_width(values))
 
 
-def run(values: Any, edges: np.ndarray, tasks: Sequence[Task[T]]) -> Generator[T]:
-    """Each task's result on its chunk, in order, computed where the data is."""
+def run(values: Any, samples: slice, edges: np.ndarray, tasks: Sequence[Task[T]]) -> Generator[T]:
+    """Each task's result on these samples of its chunk, in order, computed where the data is."""
     if client := client_for(values):
-        return on_cluster(client, values, edges, tasks)
+        return on_cluster(client, values[samples], edges, tasks)
     if in_memory(values):
-        return on_threads([partial(work, values[:, edges[i] : edges[i + 1]], 1) for i, work in tasks])
+        return on_threads([partial(work, values[samples, edges[i] : edges[i + 1]], 1) for i, work in tasks])
     room = READING_BYTES // int(np.diff(edges).max() * feature_bytes(values))
     readers = max(1, min(room, settings.n_jobs, len(tasks)))
 
     def read_and_work(number: int, work: Callable[[Any, int], T]) -> T:
-        chunk = loaded(values[:, edges[number] : edges[number + 1]])
+        chunk = loaded(values[samples, edges[number] : edges[number + 1]])
         return work(chunk.tocsc() if sparse.issparse(chunk) else chunk, settings.n_jobs // readers)
 
     return on_threads([partial(read_and_work, *task) for task in tasks], readers, ahead=1)

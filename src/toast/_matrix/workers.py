@@ -100,5 +100,6 @@ class _Bar(tqdm):
 
 def progress(steps: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
     """A bar that appears only once the work has proved long."""
-    quiet = not logger.isEnabledFor(logging.INFO)
-    return _Bar(steps, desc=label, total=total, delay=PATIENCE, mininterval=0.5, leave=False, disable=quiet)
+    if not logger.isEnabledFor(logging.INFO) or total == 1:
+        return steps
+    return _Bar(steps, desc=label, total=total, delay=PATIENCE, mininterval=0.5, leave=False)

@@ -1,6 +1,7 @@
 """The result of `csde` as one tidy table."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from scipy.special import stdtrit
 
 from .._annotated import check_count, locate, shown
 from .._annotated.tests import read_levels, read_statistic, read_tests
+from .._inference.model import relative_effect
 from .._inference.multiple import benjamini_hochberg
+from .._matrix import on_threads
 
 
 def csde_df(
@@ -71,7 +74,11 @@ def csde_df(
     rows = np.flatnonzero(~np.isnan(pvalue) if padj_cutoff is None else padj < padj_cutoff)
     rows = rows[_strongest_first(pvalue[rows], statistic("stat").T[chosen].ravel()[rows], n_top)]
     feature, column = rows % adata.n_vars, chosen[rows // adata.n_vars]
-    effect, se, stat, df = (statistic(name)[feature, column] for name in ("effect", "se", "stat", "df"))
+
+    def listed(name: str) -> np.ndarray:
+        return statistic(name)[feature, column]
+
+    effect, se, stat, df = on_threads([partial(listed, name) for name in ("effect", "se", "stat", "df")])
     margin = se * _critical_t(df)
     levels = _levels(adata, key, record, feature, column)
     table = {
@@ -117,7 +124,11 @@ def _levels(
     adata: AnnData, key: str, record: Mapping[str, Any], feature: np.ndarray, column: np.ndarray
 ) -> dict[str, np.ndarray]:
     """The baseline comes first."""
-    levels, between = read_levels(adata, key), record["params"].get("between")
+    between = record["params"].get("between")
+    if len(feature) < adata.n_vars:
+        levels, feature = read_levels(adata, key, feature), np.arange(len(feature))
+    else:
+        levels = read_levels(adata, key)
     if between is not None:
         return {
             "_".join(filter(None, ["level", between[j], group])): levels[feature, j, g]
@@ -125,7 +136,9 @@ def _levels(
             for g, group in enumerate(record["groups"])
         }
     joint = column >= levels.shape[1]
-    by_group = np.where(joint[:, None], np.nan, levels[feature, np.where(joint, 0, column)])
+    n_features, n_types, n_groups = levels.shape
+    by_group = levels.reshape(n_features * n_types, n_groups).take(feature * n_types + column * ~joint, axis=0)
+    by_group[joint] = np.nan
     return {f"level_{group}": by_group[:, g] for g, group in enumerate(record["groups"])}
 
 
@@ -143,11 +156,10 @@ def _directions(record: Mapping[str, Any]) -> list[str]:
 
 
 def _relative(effect: np.ndarray, levels: list[np.ndarray], record: Mapping[str, Any]) -> np.ndarray:
-    """β / (μ + β / 2). It has no meaning for a difference of changes, or where the mean level is not positive."""
+    """It has no meaning for a difference of changes."""
     if not levels or ("between" in record["params"] and "variable" in record):
         return np.full(len(effect), np.nan)
-    middle = levels[0] + effect / 2
-    return effect / np.where(middle > 0, middle, np.nan)
+    return relative_effect(effect, levels[0])
 
 
 def _out_of_range(levels: list[np.ndarray], n_rows: int, scale: str) -> np.ndarray:

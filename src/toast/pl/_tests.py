@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from scipy.special import chdtri
 
 from .._annotated.tests import read_levels, read_tests
+from .._inference.model import relative_effect
 from ._canvas import (
     INK,
     MUTED,
@@ -80,10 +81,8 @@ def _relative_effects(adata: AnnData, key: str, effects: pd.DataFrame) -> pd.Dat
     if not levels.size or (between and "variable" in read_tests(adata, key)):
         raise ValueError(f"The test under {key!r} has no relative effects. Leave out `relative=True`.")
     effects = effects[_cell_types(effects)]
-    middle = levels[:, int(between) :, 0] + effects.to_numpy() / 2
-    return pd.DataFrame(
-        np.clip(effects.to_numpy() / np.where(middle > 0, middle, np.nan), -2, 2), columns=effects.columns
-    )
+    sizes = relative_effect(effects.to_numpy(), levels[:, int(between) :, 0])
+    return pd.DataFrame(np.clip(sizes, -2, 2), columns=effects.columns)
 
 
 def _set_effect_axis(panel: Axes, sizes: np.ndarray, *, compress: bool) -> None:

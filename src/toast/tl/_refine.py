@@ -10,7 +10,7 @@ from anndata import AnnData
 from .. import _annotated as annotated
 from .._annotated.priors import PriorLike, read_known, read_prior
 from .._composition import classic, initial, robust
-from .._composition.fit import agreement
+from .._composition.fit import mixture_agreement
 from .._composition.markers import marked_type, marker_model, marker_statistics
 from .._log import info, listing, warn
 from .._matrix import Matrix, Scale, single_threaded_blas
@@ -272,5 +272,5 @@ def _fitted(matrix: Matrix, proportions: np.ndarray, features: np.ndarray, bound
     (profiles,) = matrix.map(lambda block: (model(block).coef,), label="fitting profiles")
     marker = np.full(matrix.n_features, -1)
     marker[features] = marked_type(marker_statistics(model(block)))
-    fit = agreement(block.T, proportions @ np.nan_to_num(profiles[features]).T)
+    fit = mixture_agreement(block.T, proportions, np.nan_to_num(profiles[features]))
     return {"fit": fit, "selected": marker >= 0, "marker": marker, "profiles": profiles}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..._matrix import Matrix
-from ..solvers import filled
+from ..._matrix.gaps import filled
 
 CLIP = 2  # standard deviations; features that share only a few extreme samples should not look alike
 

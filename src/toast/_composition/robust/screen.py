@@ -7,8 +7,8 @@ import numpy as np
 
 from ..._log import listing
 from ..._matrix import Matrix
+from ..._matrix.gaps import filled
 from ..markers import largest
-from ..solvers import filled
 from .pool import Pool, clipped, orthonormal, standardised, top
 
 N_DIRECTIONS = 100

@@ -8,7 +8,7 @@ from scipy.special import chdtri
 
 from ..._kernels.robust.state import FRACTION, POSITIVE
 from ..._kernels.tails import f_tail
-from ..robust.sampling import feature_means
+from ..._matrix.gaps import means
 from ..robust.study import Study
 
 
@@ -42,8 +42,8 @@ def gather(study: Study, contrasts: Sequence[np.ndarray], block: np.ndarray) -> 
 
     support = study.problem.layout.support
     if support == POSITIVE:  # changes are fold changes, of a level that rare types tell only roughly
-        means = np.abs(feature_means(block))[:, None]
-        size = means + np.nan_to_num(np.maximum(results.profile[:, study.problem.type_of(contrasts)], 0))
+        level = np.abs(means(block)[0])[:, None]
+        size = level + np.nan_to_num(np.maximum(results.profile[:, study.problem.type_of(contrasts)], 0))
     else:
         size = np.ones((n, 1)) if support == FRACTION else np.sqrt(results.variance)[:, None]
     return Evidence(scores, correlation, np.where(tested, size / errors, 0), tested)

@@ -24,7 +24,7 @@ def size_factors(sample: np.ndarray, design: np.ndarray, library_sizes: np.ndarr
     genes = genes / genes.mean(axis=1, keepdims=True)
     parts = np.array_split(genes, 1 + genes.size // VALUES_PER_TASK)
     for _ in range(3):
-        above, expected = sum(on_threads([partial(_weighted_sums, part, factors, basis) for part in parts]))
+        above, expected = np.sum(list(on_threads([partial(_weighted_sums, part, factors, basis) for part in parts])), 0)
         factors *= np.clip(1 + above / (expected + 1e-12), 0.25, 4)
     return factors
 

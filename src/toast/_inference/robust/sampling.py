@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..._matrix import Matrix
+from ..._matrix.gaps import centred
 
 SAMPLE = 4000
 
@@ -20,14 +21,6 @@ def representative_features(matrix: Matrix) -> np.ndarray:
     return matrix.take(ranked[spaced(len(ranked), SAMPLE)])
 
 
-def feature_means(block: np.ndarray) -> np.ndarray:
-    means = block.mean(axis=1)
-    gaps = block[np.isnan(means)]
-    means[np.isnan(means)] = np.nansum(gaps, axis=1) / np.maximum((gaps == gaps).sum(axis=1), 1)
-    return means
-
-
 def _variances(block: np.ndarray) -> tuple[np.ndarray]:
-    block -= feature_means(block)[:, None]
-    np.copyto(block, 0, where=np.isnan(block))
+    block = centred(block)[0]
     return (np.einsum("ij,ij->i", block, block),)

@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 
 from ..._kernels.robust.state import Prior, Results
-from ..._matrix import Matrix
+from ..._matrix import Matrix, gaps
 from ..model import Model
 from .bias import learn_bias
 from .prior import learn_prior
 from .problem import Problem
-from .sampling import feature_means, representative_features
+from .sampling import representative_features
 
 FEATURES_PER_FLOOR = 200
 
@@ -35,14 +35,13 @@ class Study:
             problem = problem.resized(learn_bias(problem, prior, fitted))
             fitted = problem.fit_on_threads(sample, prior)
         prior = prior._replace(bias=learn_bias(problem, prior, fitted))
-        return cls(problem, prior, *_floors(feature_means(sample), fitted.variance, min_variance_quantile))
+        return cls(problem, prior, *_floors(gaps.means(sample)[0], fitted.variance, min_variance_quantile))
 
     def test(self, block: np.ndarray, contrasts: Sequence[np.ndarray], *, estimate_root: bool = False) -> Results:
         """The tests of a block, with each variance raised to its floor."""
         results = self.problem.fit(block, self.prior, contrasts, estimate_root=estimate_root)
-        raised = np.maximum(np.interp(feature_means(block), self.floor_means, self.floors) / results.variance, 1)[
-            :, None
-        ]
+        floors = np.interp(gaps.means(block)[0], self.floor_means, self.floors)
+        raised = np.maximum(floors / results.variance, 1)[:, None]
         return results._replace(stat=results.stat / raised, se=results.se * np.sqrt(raised))
 
 
@@ -53,6 +52,5 @@ def _floors(means: np.ndarray, variances: np.ndarray, quantile: float) -> tuple[
         return np.zeros(1), np.zeros(1)
     ranked = usable[np.lexsort([variances[usable], means[usable]])]
     groups = np.array_split(ranked, max(len(ranked) // FEATURES_PER_FLOOR, 1))
-    return np.array([np.median(means[g]) for g in groups]), np.array(
-        [np.quantile(variances[g], quantile) for g in groups]
-    )
+    middles = [np.median(means[group]) for group in groups]
+    return np.array(middles), np.array([np.quantile(variances[group], quantile) for group in groups])

@@ -24,8 +24,7 @@ def _routine(name: str, n_arguments: int) -> Any:
 _syrk, _trsm = _routine("dsyrk", 10), _routine("dtrsm", 11)
 
 
-@intrinsic
-def _at(_: Any, kind: Any) -> Any:
+def _address(_: Any, kind: Any) -> Any:
     """The address of an array's values or of a number, as Fortran takes its arguments."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -36,6 +35,9 @@ def _at(_: Any, kind: Any) -> Any:
         return builder.bitcast(pointer, cgutils.voidptr_t)
 
     return types.voidptr(kind), generate
+
+
+_at: Any = intrinsic(_address)
 
 
 @inner
