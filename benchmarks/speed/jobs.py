@@ -9,7 +9,7 @@ class Study:
     n_samples: int
     kind: str = "methylation"
     k: int = 4
-    storage: str = "memory"  # or "h5ad", or "gaps": in memory, with gaps in a quarter of the features
+    storage: str = "memory"  # "h5ad", "zarr", or "gaps": in memory, with gaps in a quarter of the features
 
     def __str__(self) -> str:
         notes = [self.kind] * (self.kind != "methylation") + [f"K = {self.k}"] * (self.k != 4)
@@ -22,156 +22,189 @@ class Study:
 
 
 @dataclass(frozen=True)
+class Peer:
+    package: str
+    function: str
+    call: str
+    most_features: int | None = None  # for a peer too slow for all features; its time is scaled up in proportion
+
+
+@dataclass(frozen=True)
 class Job:
     name: str
     study: Study
     call: str
-    before: str = ""  # not timed
-    peer: str = ""
-    peer_name: str = ""
-    peer_features: int | None = None  # for a peer too slow for all features; its time is scaled up in proportion
+    peer: Peer | None = None
+    before: str = ""  # not timed; it may only change `adata` and write files
 
 
 MICROARRAY, ARRAY, EPIC = Study(54_675, 100), Study(459_226, 100), Study(865_000, 100)
 EXPRESSION, COUNTS = Study(54_675, 100, "expression"), Study(20_000, 100, "rna_seq")
 SUBSET = Study(10_000, 100)  # for the slowest peers
 PANEL, MARKER_PANEL = Study(500, 1000), Study(2000, 1000, "expression")
+BIOBANK, TWELVE = Study(865_000, 2000, storage="h5ad"), Study(20_000, 1000, k=12)
 
 CLASSIC = "tl.refine(adata, k, method='classic')"
 REFINE = "tl.refine(adata, k)"
 FIND_K = "tl.estimate_n_cell_types(adata)"
-MARKERS = "markers = pp.choose_markers(profiles)"
+MARKERS = "adata.uns['markers'] = pp.choose_markers(profiles)"
+BY_MARKERS = "tl.deconvolve(adata, markers=adata.uns['markers'])"
+TRUE = "proportions='true_proportions'"
+COVARIATES = [f"x{i}" for i in range(9)]
 
 
 def csde(method: str, more: str = "", design: str = "~ disease") -> str:
-    return f"tl.csde(adata, '{design}', 'disease', proportions='true_proportions', method='{method}'{more})"
+    return f"tl.csde(adata, '{design}', 'disease', {TRUE}, method='{method}'{more})"
 
 
 def deconvolve(method: str) -> str:
     return f"tl.deconvolve(adata, reference=profiles, method='{method}')"
 
 
-CSDECONV = {"peer": "csDeconv(Y, 4, TotalIter = 30)", "peer_name": "TOAST csDeconv"}
-CSTEST = {
-    "peer": "csTest(fitModel(makeDesign(design, proportions), Y), coef = 'disease', verbose = FALSE)",
-    "peer_name": "TOAST csTest",
-}
-TCA = {
-    "peer": "tca(Y, proportions, C1 = data.matrix(design), log_file = NULL, verbose = FALSE)",
-    "peer_name": "TCA",
-    "peer_features": 10_000,
-}
-CEDAR = {
-    "peer": "cedar(Y, proportions, design.1 = design, factor.to.test = 'disease', tree.type = 'single')",
-    "peer_name": "TOAST cedar",
-    "peer_features": 5000,
-}
-RPC = {"peer": "epidish(Y, profiles, method = 'RPC')", "peer_name": "EpiDISH RPC"}
-CP = {"peer": "epidish(Y, profiles, method = 'CP', constraint = 'equality')", "peer_name": "EpiDISH CP"}
+def cstest(design: str) -> Peer:
+    fit = f"fitModel(makeDesign({design}, proportions), Y)"
+    return Peer("TOAST", "csTest", f"csTest({fit}, coef = 'disease', verbose = FALSE)")
+
+
+def tca(design: str, most_features: int) -> Peer:
+    call = f"tca(Y, proportions, C1 = data.matrix({design}), log_file = NULL, verbose = FALSE)"
+    return Peer("TCA", "tca", call, most_features)
+
+
+CSDECONV = Peer("TOAST", "csDeconv", "csDeconv(Y, 4, TotalIter = 30)")
+CSTEST, TCA = cstest("design"), tca("design", 10_000)
+CELLDMC = Peer("EpiDISH", "CellDMC", "CellDMC(Y, as.integer(design$disease), proportions, mc.cores = 2)", 5000)
+CEDAR = Peer(
+    "TOAST", "cedar", "cedar(Y, proportions, design.1 = design, factor.to.test = 'disease', tree.type = 'single')", 5000
+)
+RPC = Peer("EpiDISH", "RPC", "epidish(Y, profiles, method = 'RPC')")
+CP = Peer("EpiDISH", "CP", "epidish(Y, profiles, method = 'CP', constraint = 'equality')")
 CHOOSE = "ChooseMarker(as.data.frame(profiles), setNames(as.list(1:4), colnames(profiles)), 20, verbose = FALSE)"
-MDECONV = {"peer": f"markers <- {CHOOSE}; timed(MDeconv(Y, markers, verbose = FALSE))", "peer_name": "TOAST MDeconv"}
-TEN_COVARIATES = "~ disease + " + " + ".join(f"x{i}" for i in range(9))
+MDECONV = Peer("TOAST", "MDeconv", f"markers <- {CHOOSE}; timed(MDeconv(Y, markers, verbose = FALSE))")
+PLOTCORR = Peer(
+    "TOAST",
+    "plotCorr",
+    f"p <- sapply({CSTEST.call}[1:4], function(test) test[rownames(Y), 'p_value']); png('plot.png'); "
+    "timed(print(plotCorr(as.data.frame(p), fdr.thres = 0.05))); dev.off()",
+    54_675,
+)
+READ = Job("read", ARRAY, "toast.read(text)", Peer("utils", "read.delim", "read.delim(text, row.names = 1)"))
 
 MAIN = [
-    Job("refine, classic", MICROARRAY, CLASSIC, **CSDECONV),
-    Job("refine", MICROARRAY, REFINE, **CSDECONV),
-    Job("refine, classic", ARRAY, CLASSIC, **CSDECONV),
-    Job("refine", ARRAY, REFINE, **CSDECONV),
+    Job("refine, classic", MICROARRAY, CLASSIC, CSDECONV),
+    Job("refine", MICROARRAY, REFINE, CSDECONV),
+    Job("refine, classic", ARRAY, CLASSIC, CSDECONV),
+    Job("refine", ARRAY, REFINE, CSDECONV),
     Job("refine, choosing K", MICROARRAY, "tl.refine(adata)"),
     Job("refine, choosing K", ARRAY, "tl.refine(adata)"),
-    Job("csde, classic", ARRAY, csde("classic"), **CSTEST),
-    Job("csde", ARRAY, csde("robust"), **CSTEST),
-    Job("csde", ARRAY, csde("robust"), **TCA),
+    Job("csde, classic", ARRAY, csde("classic"), CSTEST),
+    *(Job("csde", ARRAY, csde("robust"), peer) for peer in (CSTEST, TCA, CELLDMC)),
     Job("csde, classic", replace(ARRAY, storage="gaps"), csde("classic")),
     Job("csde", replace(ARRAY, storage="gaps"), csde("robust")),
-    Job("deconvolve, rpc", PANEL, deconvolve("rpc"), **RPC),
-    Job("deconvolve, cp", PANEL, deconvolve("cp"), **CP),
-    Job("deconvolve", PANEL, deconvolve("auto"), **RPC),
-    Job("deconvolve, markers", MARKER_PANEL, "tl.deconvolve(adata, markers=markers)", MARKERS, **MDECONV),
-    Job("read", ARRAY, "toast.read(text())", "text()"),
-    Job("pandas.read_csv", ARRAY, "pd.read_csv(text(), sep='\\t', index_col=0)", "text()"),
+    Job("deconvolve, rpc", PANEL, deconvolve("rpc"), RPC),
+    Job("deconvolve, cp", PANEL, deconvolve("cp"), CP),
+    Job("deconvolve", PANEL, deconvolve("auto"), RPC),
+    Job("deconvolve, markers", MARKER_PANEL, BY_MARKERS, MDECONV, MARKERS),
+    READ,
+    replace(READ, peer=Peer("data.table", "fread", "fread(text, nThread = 2)")),
+    Job("pandas.read_csv", ARRAY, "pd.read_csv(text, sep='\\t', index_col=0)"),
 ]
 
+WITH_TEN = "~ disease + " + " + ".join(COVARIATES)
+ALL_TEN = "cbind(design, covariates)"
+SIZES = [Study(20_000, 1000), Study(20_000, 10_000), Study(200_000, 1000), BIOBANK]
 GROWTH = [
-    Job(name, study, call)
-    for name, call in [
-        ("refine, classic", CLASSIC),
-        ("refine", REFINE),
-        ("csde, classic", csde("classic")),
-        ("csde", csde("robust")),
-    ]
-    for study in [
-        Study(20_000, 1000),
-        Study(20_000, 10_000),
-        Study(200_000, 1000),
-        Study(865_000, 2000, storage="h5ad"),
-    ]
-] + [
-    Job("refine", Study(20_000, 1000, k=12), REFINE),
-    Job("csde, classic, ten covariates", Study(20_000, 1000, k=12), csde("classic", design=TEN_COVARIATES)),
-    Job("csde, ten covariates", Study(20_000, 1000, k=12), csde("robust", design=TEN_COVARIATES)),
+    *(Job("refine, classic", study, CLASSIC) for study in SIZES),
+    *(Job("refine", study, REFINE) for study in [*SIZES, replace(BIOBANK, storage="zarr"), TWELVE]),
+    *(Job("csde, classic", study, csde("classic")) for study in SIZES),
+    *(Job("csde", study, csde("robust")) for study in [*SIZES, replace(BIOBANK, storage="zarr")]),
+    Job("csde, classic, ten covariates", TWELVE, csde("classic", design=WITH_TEN), cstest(ALL_TEN)),
+    Job("csde, ten covariates", TWELVE, csde("robust", design=WITH_TEN), cstest(ALL_TEN)),
+    Job("csde, ten covariates", TWELVE, csde("robust", design=WITH_TEN), tca(ALL_TEN, 200)),
+    Job("csde, nine of them shared", TWELVE, csde("robust", f", shared='~ {' + '.join(COVARIATES)}'")),
+    Job("csde_posterior", TWELVE, "tl.csde_posterior(adata)", before=csde("classic")),
 ]
 
-TRUE = "proportions='true_proportions'"
 PLOTS = {
-    "proportions": ("", CLASSIC),
-    "proportions_scatter": ("", CLASSIC),
-    "convergence": ("", CLASSIC),
-    "markers": ("", CLASSIC),
-    "n_cell_types": ("", FIND_K),
-    **{name: ("", csde("classic")) for name in ("volcano", "qq", "csde_correlation", "tdr")},
-    "feature": (", adata.var_names[0]", csde("classic")),
+    **dict.fromkeys(["proportions", "proportions_scatter", "convergence", "markers"], CLASSIC),
+    "n_cell_types": FIND_K,
+    **dict.fromkeys(["volcano", "qq", "csde_correlation", "tdr", "feature"], csde("classic")),
 }
+BAYESCCE = "tl.refine(adata, k, method='classic', solver='bayescce', prior=[0.97, 4.7, 0.5, 0.35])"
+TSISAL = Peer("TOAST", "Tsisal", "Tsisal(Y, knowRef = profiles, possibleCellNumber = 3:8)")
+ESTIMATES = "adata.obsm['proportions'], adata.obsm['true_proportions']"
 SWEEP = [
-    Job("tl.refine", EPIC, REFINE),
-    Job("tl.refine, classic", EPIC, CLASSIC),
+    Job("tl.refine", SUBSET, REFINE, CSDECONV),
+    Job("tl.refine, classic", SUBSET, CLASSIC, CSDECONV),
     Job("tl.refine, deconf", EXPRESSION, CLASSIC),
-    Job(
-        "tl.refine, BayesCCE",
-        MICROARRAY,
-        "tl.refine(adata, k, method='classic', solver='bayescce', prior=[0.97, 4.7, 0.5, 0.35])",
-    ),
-    Job(
-        "tl.refine and tl.label",
-        SUBSET,
-        "tl.refine(adata); tl.label(adata, reference=profiles)",
-        peer="Tsisal(Y, knowRef = profiles, possibleCellNumber = 3:8)",
-        peer_name="TOAST Tsisal",
-    ),
-    Job("tl.estimate_n_cell_types", SUBSET, FIND_K, peer="getCellNumber(Y, 2:8)", peer_name="TOAST getCellNumber"),
+    Job("tl.refine, BayesCCE", MICROARRAY, BAYESCCE),
+    Job("tl.refine and tl.label", SUBSET, "tl.refine(adata); tl.label(adata, reference=profiles)", TSISAL),
+    Job("tl.estimate_n_cell_types", SUBSET, FIND_K, Peer("TOAST", "getCellNumber", "getCellNumber(Y, 2:8)")),
     Job(
         "tl.rank_markers",
         MICROARRAY,
         f"tl.rank_markers(adata, {TRUE})",
-        peer="DEVarSelect(Y, proportions)",
-        peer_name="TOAST DEVarSelect",
+        Peer("TOAST", "DEVarSelect", "DEVarSelect(Y, proportions)"),
     ),
-    Job("tl.deconvolve", SUBSET, deconvolve("auto"), **RPC),
-    Job("tl.label", EPIC, "tl.label(adata, reference=profiles)", CLASSIC),
-    Job("tl.csde", EPIC, csde("robust")),
-    Job("tl.csde, classic", EPIC, csde("classic")),
-    Job("tl.csde", COUNTS, csde("robust"), **CSTEST),
+    Job("tl.deconvolve", SUBSET, deconvolve("auto"), RPC),
+    Job("tl.deconvolve, cp", SUBSET, deconvolve("cp"), CP),
+    Job("tl.deconvolve, lsfit", SUBSET, deconvolve("lsfit")),
+    Job("tl.deconvolve, markers", EXPRESSION, BY_MARKERS, before=MARKERS),
+    Job("tl.label", EPIC, "tl.label(adata, reference=profiles)", before=CLASSIC),
+    Job("tl.csde", EPIC, csde("robust"), CSTEST),
+    Job("tl.csde, classic", EPIC, csde("classic"), CSTEST),
+    Job("tl.csde, counts", COUNTS, csde("robust"), CSTEST),
+    Job("tl.csde, classic, counts", COUNTS, csde("classic"), CSTEST),
     Job("tl.csde, paired", MICROARRAY, csde("robust", ", subject='donor'")),
     Job("tl.csde, negative binomial", COUNTS, csde("negative_binomial")),
     Job("tl.csde, permutation", MICROARRAY, csde("permutation")),
     Job("tl.csde, csSAM", MICROARRAY, csde("cssam")),
-    Job("tl.csde and tl.csde_posterior", MICROARRAY, csde("robust") + "; tl.csde_posterior(adata)", **CEDAR),
-    Job("pp.adjust", EPIC, f"pp.adjust(adata, {TRUE})"),
-    Job("pp.choose_markers", EXPRESSION, MARKERS, peer=CHOOSE, peer_name="TOAST ChooseMarker"),
+    Job("tl.csde and tl.csde_posterior", MICROARRAY, csde("robust") + "; tl.csde_posterior(adata)", CEDAR),
+    Job(
+        "pp.adjust",
+        EPIC,
+        f"pp.adjust(adata, {TRUE})",
+        Peer("limma", "removeBatchEffect", "removeBatchEffect(Y, covariates = proportions[, -1])"),
+    ),
+    Job("pp.choose_markers", EXPRESSION, MARKERS, Peer("TOAST", "ChooseMarker", CHOOSE)),
     Job("pp.merge_cell_types", EPIC, f"pp.merge_cell_types(adata, {{'rare': ['type3', 'type4']}}, {TRUE})"),
     Job("pp.pseudobulk", Study(2000, 100_000, "rna_seq"), "pp.pseudobulk(adata, 'site', 'disease')"),
-    Job("get.csde_df", EPIC, "get.csde_df(adata)", csde("classic")),
+    Job("get.csde_df", EPIC, "get.csde_df(adata)", before=csde("classic")),
     Job("get.profiles", EPIC, f"get.profiles(adata, 'disease', {TRUE})"),
-    Job("metrics.rmse", EPIC, f"metrics.rmse(adata, {TRUE})"),
-    Job("metrics.goodness_of_fit", EPIC, f"metrics.goodness_of_fit(adata, {TRUE})"),
-    Job("metrics.tdr", EPIC, "metrics.tdr(adata.varm['csde_pvalue'], adata.varm['true_effect'])", csde("classic")),
-    Job("metrics.marker_overlap", EPIC, "metrics.marker_overlap(adata.var_names[:1000], profiles)"),
-    Job("datasets.simulate_methylation", EPIC, "datasets.simulate_methylation(*adata.shape)"),
+    Job("get.proportions", EPIC, "get.proportions(adata)", before=CLASSIC),
+    *(Job(f"metrics.{name}", EPIC, f"metrics.{name}(adata, {TRUE})") for name in ("rmse", "goodness_of_fit")),
     *(
-        Job(f"pl.{name}", EPIC, f"pl.{name}(adata{more}, return_fig=True).savefig(folder / 'plot.png')", before)
-        for name, (more, before) in PLOTS.items()
+        Job(f"metrics.{name}", Study(20_000, 1000), f"metrics.{name}({ESTIMATES})", before=REFINE)
+        for name in ("match_components", "correlation", "rms_bias")
     ),
-    Job("toast run", ARRAY, "command('run', stored(), '--design', '~ disease', '--out', folder / 'results')"),
+    Job(
+        "metrics.tdr", EPIC, "metrics.tdr(adata.varm['csde_pvalue'], adata.varm['true_effect'])", before=csde("classic")
+    ),
+    Job("metrics.marker_overlap", EPIC, "metrics.marker_overlap(adata.var_names[:1000], profiles)"),
+    *(
+        Job(f"datasets.simulate_{study.kind}", study, f"datasets.simulate_{study.kind}(*adata.shape)")
+        for study in (EPIC, EXPRESSION, COUNTS)
+    ),
+    Job("datasets.tissue_prior", SUBSET, "datasets.tissue_prior('liver')"),
+    Job("datasets.geo, from the cache", MICROARRAY, "datasets.geo('GSE1', cache=folder)", before="series()"),
+    *(
+        Job(
+            f"pl.{name}",
+            EPIC,
+            f"pl.{name}(adata{', adata.var_names[0]' * (name == 'feature')}, return_fig=True).savefig(picture)",
+            PLOTCORR if name == "csde_correlation" else None,
+            before,
+        )
+        for name, before in PLOTS.items()
+    ),
+    replace(READ, name="read, text", study=MICROARRAY),
+    Job("read, Parquet", ARRAY, "toast.read(parquet)", before="adata.to_df().T.to_parquet(parquet)"),
+    Job("read, h5ad", ARRAY, "toast.read(stored)"),
+    Job("read_reference", ARRAY, "toast.read_reference(panel)", before="profiles.to_csv(panel)"),
+    Job("toast run", replace(ARRAY, storage="h5ad"), "command('run', stored, '--design', '~ disease')"),
+]
+SMALL = [replace(job, study=job.study.small()) for job in SWEEP] + [
+    Job("toast demo", ARRAY.small(), "command('demo')")  # it simulates a study of its own
 ]
 
-SECTIONS = {"main": MAIN, "growth": GROWTH, "sweep": SWEEP}
+SECTIONS = {"main": MAIN, "growth": GROWTH, "sweep": SWEEP, "small": SMALL}

@@ -2,28 +2,30 @@
 
 import json
 import logging
+import os
 import re
-import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-import matplotlib
+import anndata as ad
 import numpy as np
-import pandas as pd
 import studies
 from jobs import SECTIONS, Job, Study
 
 import toast
 
 
-class PassCounter(logging.Handler):
+class PassCounter(logging.Filter):
     features = 0
 
-    def emit(self, record: logging.LogRecord) -> None:
+    def filter(self, record: logging.LogRecord) -> bool:
         if record.msg.startswith("Pass over"):
-            self.features += record.args[0]
+            self.features += int(record.args[0])
+        return False
 
 
 def peak_gb() -> float:
@@ -40,65 +42,58 @@ def seconds(call: Callable[[], object], budget: float = 0) -> float:
     return float(np.median(times))
 
 
-def ready(job: Job, study: Study, folder: Path) -> tuple[Callable[[], None], object]:
-    adata = studies.load(study, folder)
-    names = {name: getattr(toast, name) for name in ("tl", "pp", "pl", "get", "metrics", "datasets")}
-    names |= {"toast": toast, "pd": pd, "adata": adata, "k": study.k, "folder": folder}
-    names |= {
-        "profiles": adata.varm["true_profiles"],
-        "text": lambda: studies.as_text(study, folder),
-        "stored": lambda: studies.path(study, folder),
-        "command": lambda *words: subprocess.run(
-            [Path(sys.executable).with_name("toast"), *words, "--quiet"], check=True, capture_output=True
-        ),
-    }
+def ready(job: Job, study: Study, folder: Path) -> tuple[Callable[[], None], ad.AnnData]:
+    names = studies.names(studies.load(study, folder), study, folder)
     exec(job.before, names)
-    return lambda: exec(job.call, names), adata.X
+    return lambda: exec(job.call, names), names["adata"]
 
 
-def read_once(values: np.ndarray) -> None:
-    step = max(1, 2**24 // values.shape[0])
-    if isinstance(values, np.ndarray):
-        values.max()
-    else:
-        for start in range(0, values.shape[1], step):
-            values[:, start : start + step]
+def read_once(values: Any) -> None:
+    """In the order in which the values are stored."""
+    if hasattr(values, "max"):
+        float(values.max())
+        return
+    step = max(1, 2**24 // values.shape[1])
+    for start in range(0, len(values), step):
+        values[start : start + step]
 
 
-def measure(job: Job, folder: Path) -> dict[str, float]:
-    """The first call on the small study loads the modules and kernels, so the call on the large one is warm."""
-    first = seconds(ready(job, job.study.small(), folder)[0])
-    call, values = ready(job, job.study, folder)
-    logging.root.addHandler(counter := PassCounter())
+def prepare(job: Job, folder: Path) -> dict[str, float]:
+    for study in (job.study.small(), job.study):
+        studies.prepare(study, folder, as_text="(text" in job.call)
+    if job.peer:
+        studies.export_for_r(job, folder)
+    call, adata = ready(job, job.study.small(), folder)
+    adata.write_h5ad(folder / "ready.h5ad")
+    call()  # fills the cache of compiled kernels
+    return {}
+
+
+def warm(job: Job, folder: Path) -> dict[str, float]:
+    ready(job, job.study.small(), folder)[0]()  # loads the modules and kernels
+    call, adata = ready(job, job.study, folder)
+    logging.getLogger("toast").addFilter(counter := PassCounter())
     toast.settings.verbosity = "debug"
     taken = seconds(call)
     peak, passes = peak_gb(), counter.features / job.study.n_features
     toast.settings.verbosity = "error"
-    if taken < 3:
-        taken = seconds(call, budget=2.5)
-    return {
-        "first": first,
-        "seconds": taken,
-        "peak": peak,
-        "passes": passes,
-        "read": seconds(lambda: read_once(values), 0.1),
-    }
+    if taken < 4:
+        taken = seconds(call, budget=7 if taken > 1 else 1.5)
+    return {"seconds": taken, "peak": peak, "passes": passes, "read": seconds(lambda: read_once(adata.X), 0.1)}
+
+
+def cold(job: Job, folder: Path) -> dict[str, float]:
+    names = studies.names(ad.read_h5ad(folder / "ready.h5ad"), job.study, folder)
+    first, done = seconds(lambda: exec(job.call, names)), time.time()
+    return {"first": first, "done": done, "seconds": seconds(lambda: exec(job.call, names), 0.3), "peak": peak_gb()}
 
 
 def main(what: str, section: str, number: str, scratch: str) -> None:
-    matplotlib.use("agg")
-    matplotlib.rcParams["figure.max_open_warning"] = 0
+    os.environ["MPLBACKEND"] = "agg"
+    warnings.filterwarnings("ignore", "More than 20 figures")
     toast.settings.verbosity = "error"
-    job, folder = SECTIONS[section][int(number)], Path(scratch)
-    if what == "prepare":
-        for study in (job.study.small(), job.study):
-            studies.prepare(study, folder)
-        if job.peer:
-            studies.export_for_r(job.study, folder, job.peer_features)
-        if "text()" in job.before:
-            studies.as_text(job.study, folder)
-        ready(job, job.study.small(), folder)[0]()  # fills the cache of compiled kernels
-    print(json.dumps(measure(job, folder) if what == "measure" else {}))
+    step = {"prepare": prepare, "warm": warm, "cold": cold}[what]
+    print(json.dumps(step(SECTIONS[section][int(number)], Path(scratch))))
 
 
 if __name__ == "__main__":

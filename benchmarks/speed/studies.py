@@ -1,13 +1,16 @@
-"""The simulated studies, each made once and kept in a scratch folder."""
+"""The simulated studies, each made once and kept in a scratch folder, and the names that a job's call sees."""
 
+import gzip
 import os
 from dataclasses import replace
+from importlib.metadata import entry_points
 from pathlib import Path
+from typing import Any
 
 import anndata as ad
 import numpy as np
 import pandas as pd
-from jobs import Study
+from jobs import COVARIATES, Job, Study
 
 import toast
 
@@ -19,19 +22,24 @@ def path(study: Study, folder: Path, suffix: str = ".h5ad") -> Path:
     return folder / f"{name}{suffix}"
 
 
-def prepare(study: Study, folder: Path) -> None:
-    if path(study, folder).exists():
-        return
-    simulate = getattr(toast.datasets, f"simulate_{study.kind}")
-    adata = simulate(study.n_samples, study.n_features, alpha=None if study.k == 4 else [1] * study.k, rng=SEED)
-    rng, position = np.random.default_rng(SEED), np.arange(adata.n_obs)
-    adata.obs[[f"x{i}" for i in range(9)]] = rng.normal(size=(adata.n_obs, 9))
-    adata.obs["donor"], adata.obs["site"] = pd.Categorical(position // 2), pd.Categorical(position % 10)
-    adata.write_h5ad(path(study, folder))
+def prepare(study: Study, folder: Path, *, as_text: bool) -> None:
+    if not path(study, folder).exists():
+        simulate = getattr(toast.datasets, f"simulate_{study.kind}")
+        adata = simulate(study.n_samples, study.n_features, alpha=None if study.k == 4 else [1] * study.k, rng=SEED)
+        rng, position = np.random.default_rng(SEED), np.arange(adata.n_obs)
+        adata.obs[COVARIATES] = rng.normal(size=(adata.n_obs, len(COVARIATES)))
+        adata.obs["donor"], adata.obs["site"] = pd.Categorical(position // 2), pd.Categorical(position % 10)
+        adata.write_h5ad(path(study, folder))
+    if study.storage == "zarr" and not (store := path(study, folder, ".zarr")).exists():
+        ad.read_h5ad(path(study, folder)).write_zarr(store)
+    if as_text and not (text := path(study, folder, ".tsv")).exists():
+        load(study, folder).to_df().T.round(6).to_csv(text, sep="\t")
     os.sync()  # writing back must not run beside the timings
 
 
 def load(study: Study, folder: Path) -> ad.AnnData:
+    if study.storage == "zarr":
+        return ad.experimental.read_lazy(path(study, folder, ".zarr"))
     adata = ad.read_h5ad(path(study, folder), backed="r" if study.storage == "h5ad" else None)
     if study.storage == "gaps":
         features = np.repeat(np.arange(0, adata.n_vars, 4), 3)
@@ -39,15 +47,33 @@ def load(study: Study, folder: Path) -> ad.AnnData:
     return adata
 
 
-def as_text(study: Study, folder: Path) -> Path:
-    if not (file := path(study, folder, ".tsv")).exists():
-        load(study, folder).to_df().T.round(6).to_csv(file, sep="\t")
-    return file
+def names(adata: ad.AnnData, study: Study, folder: Path) -> dict[str, Any]:
+    def command(*words: object) -> None:
+        (script,) = entry_points(group="console_scripts", name="toast")
+        if script.load()([*map(str, words), "--quiet", "--out", str(folder / words[0])]):
+            raise RuntimeError("The command failed.")
+
+    def series() -> None:
+        table = adata.to_df().T.round(6).to_csv(sep="\t", index_label="ID_REF")
+        head = "\t".join(["!Sample_geo_accession", *adata.obs_names])
+        text = f"{head}\n!series_matrix_table_begin\n{table}!series_matrix_table_end\n"
+        (folder / "GSE1_series_matrix.txt.gz").write_bytes(gzip.compress(text.encode(), 6))
+
+    files = {"stored": ".h5ad", "text": ".tsv", "parquet": ".parquet", "panel": ".csv", "picture": ".png"}
+    return {
+        **{name: getattr(toast, name) for name in ("tl", "pp", "pl", "get", "metrics", "datasets")},
+        **{name: path(study, folder, suffix) for name, suffix in files.items()},
+        **{"toast": toast, "pd": pd, "adata": adata, "profiles": adata.varm["true_profiles"], "k": study.k},
+        **{"folder": folder, "command": command, "series": series},
+    }
 
 
-def export_for_r(study: Study, folder: Path, n_features: int | None) -> None:
-    adata = load(replace(study, storage="memory"), folder)[:, :n_features]
+def export_for_r(job: Job, folder: Path) -> None:
+    adata = load(replace(job.study, storage="memory"), folder)[:, : job.peer.most_features]
     np.asarray(adata.X, float).tofile(folder / "Y.bin")
     adata.obsm["true_proportions"].to_csv(folder / "proportions.csv")
     adata.varm["true_profiles"].to_csv(folder / "profiles.csv")
     adata.obs[["disease"]].to_csv(folder / "design.csv")
+    adata.obs[COVARIATES].to_csv(folder / "covariates.csv")
+    (folder / "text.txt").write_text(f"{path(job.study, folder, '.tsv')}\n")
+    os.sync()
