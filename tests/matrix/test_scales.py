@@ -80,3 +80,11 @@ def test_depth_is_corrected_in_fractional_and_logged_counts():
         assert kind == "counts"
         np.testing.assert_allclose(values, per_million)
     assert read(per_million / 10)[0] == read(np.log1p(per_million), log1p={})[0] == "linear"
+
+
+@pytest.mark.parametrize("code", [999, -999, -1, 9, 99.9])
+def test_a_code_among_beta_values_does_not_change_their_scale(code):
+    values = np.random.default_rng(0).random((20, 500))
+    values[3, 7] = code
+    with pytest.raises(ValueError, match="rest look like beta values"):
+        read(values)

@@ -22,9 +22,10 @@ class Survey:
     low: float
     high: float
     missing: bool
-    counted: bool  # whether the next three were
+    counted: bool  # whether the next four were
     whole: int  # values above zero that are whole numbers
     fractional: int
+    beyond_beta: int  # fractional values that no beta value can be
     totals: np.ndarray  # by sample
     n_features: int
 
@@ -34,15 +35,19 @@ class Survey:
         low, high = values.min(), values.max()
         if missing := bool(np.isnan(low)):
             low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
-        whole, fractional, totals = 0, 0, np.zeros(len(values))
+        whole, fractional, beyond_beta, totals = 0, 0, 0, np.zeros(len(values))
         if count is None:
             count = not (0 < high <= 1 + BETA_SLACK and (values[0] % 1).any())
         if count:
             if missing or np.isinf([low, high]).any():
                 values = np.nan_to_num(values, posinf=0, neginf=0)
-            fractional = int(np.count_nonzero(values != np.rint(values)))
+            is_fractional = values != np.rint(values)
+            if fractional := int(np.count_nonzero(is_fractional)):
+                beyond_beta = int(
+                    np.count_nonzero(is_fractional & ((values < -BETA_SLACK) | (values > 1 + BETA_SLACK)))
+                )
             whole, totals = int(np.count_nonzero(values)) - fractional, values.sum(axis=1, dtype=float)
-        return cls(float(low), float(high), missing, count, whole, fractional, totals, values.shape[1])
+        return cls(float(low), float(high), missing, count, whole, fractional, beyond_beta, totals, values.shape[1])
 
     def __add__(self, other: "Survey") -> "Survey":
         return Survey(
@@ -52,6 +57,7 @@ class Survey:
             self.counted and other.counted,
             self.whole + other.whole,
             self.fractional + other.fractional,
+            self.beyond_beta + other.beyond_beta,
             self.totals + other.totals,
             self.n_features + other.n_features,
         )
@@ -106,6 +112,11 @@ def _recognise(survey: Survey, span: str, log1p_hint: bool) -> str:
         raise ValueError(
             f"{span} and most are whole numbers, so they may be counts, percentages or rounded intensities. "
             "Pass scale='counts' to correct for library size, or scale='linear' to take them as they are."
+        )
+    if survey.fractional > max(survey.whole, 1000 * survey.beyond_beta):
+        raise ValueError(
+            f"{span}, but the rest look like beta values. Set codes for missing values, and other stray values, to "
+            "NaN, or name the scale with `scale=`."
         )
     if survey.high > LARGEST_LOG:  # salmon and RSEM estimate fractional counts
         return "counts" if survey.low == 0 and survey.uneven else "linear"

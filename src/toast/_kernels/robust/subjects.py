@@ -26,35 +26,34 @@ def fit_correlated(design: np.ndarray, subjects: np.ndarray, odds: float, df: in
     shares, variance, inflation = errors.shares, errors.variance, errors.inflation
     p, count = len(design), len(errors.basis)
     rho = 1 / (1 + np.exp(-odds))
-    covariance, state = work.subject_covariance, work.subject_state
+    learnt, state = work.subject_covariance, work.subject_state  # the state's covariance is ρ I − learnt
     loading, gain, surprise = work.scratch[0], work.scratch[1], work.scratch[2]
     log_determinant = 0.0
     for s in range(len(subjects) - 1):
-        for c in range(count):
-            for d in range(count):
-                covariance[c, d] = rho * (c == d)
-            for j in range(p + 1):
-                state[c, j] = 0.0
-        for i in range(subjects[s], subjects[s + 1]):
+        first, last = subjects[s], subjects[s + 1] - 1
+        for i in range(first, last + 1):
             total = variance[i] * inflation[i]
             for j in range(p):
                 surprise[j] = design[j, i]
             surprise[p] = values[i]
             for c in range(count):
                 loading[c] = np.sqrt(shares[c, i] * variance[i])
-            for c in range(count):
-                gain[c] = 0.0
+                gain[c] = rho * loading[c]
+            for c in range(count if i > first else 0):  # the first sample has none to be predicted from
+                explained = 0.0
                 for d in range(count):
-                    gain[c] += covariance[c, d] * loading[d]
-                total += loading[c] * (gain[c] - rho * loading[c])
+                    explained += learnt[c, d] * loading[d]
+                gain[c] -= explained
+                total -= loading[c] * explained
                 for j in range(p + 1):
                     surprise[j] -= loading[c] * state[c, j]
             precision = 1 / total
-            for c in range(count):
+            for c in range(count if i < last else 0):
+                step = gain[c] * precision
                 for d in range(count):
-                    covariance[c, d] -= gain[c] * gain[d] * precision
+                    learnt[c, d] = (learnt[c, d] if i > first else 0.0) + step * gain[d]
                 for j in range(p + 1):
-                    state[c, j] += gain[c] * precision * surprise[j]
+                    state[c, j] = (state[c, j] if i > first else 0.0) + step * surprise[j]
             root = np.sqrt(precision)
             for j in range(p):
                 rows[j, i] = root * surprise[j]
