@@ -10,8 +10,7 @@ import pytest
 import toast
 from toast._cli import commands, main, report
 from toast._cli.formulas import as_contrast, with_backticks
-from toast._matrix import sources
-from toast.io import _stores
+from toast._matrix import sources, stores
 
 FILES = ["hits.tsv", "proportions.tsv", "report.html", "results.h5ad", "tests.tsv"]
 QUESTION = ["--design", "~ disease", "--contrast", "disease", "case", "control"]
@@ -207,7 +206,7 @@ def test_stores_are_streamed(study, no_figures, monkeypatch, suffix):
     large.obsm["proportions"] = large.obsm["true_proportions"]
     large.write_h5ad("in.h5ad") if suffix == "h5ad" else large.write_zarr("in.zarr", chunks=(1500, 200))
     monkeypatch.setattr(sources, "CHUNK_BYTES", (2**20, 2**20))
-    monkeypatch.setattr(_stores, "_COPY_BYTES", 2**20)
+    monkeypatch.setattr(stores, "TILE_BYTES", 2**20)
     tracemalloc.start()
     try:
         assert run(f"in.{suffix}", *QUESTION, "--threads", "1", "--method", "classic") == 0
@@ -215,6 +214,14 @@ def test_stores_are_streamed(study, no_figures, monkeypatch, suffix):
     finally:
         tracemalloc.stop()
     np.testing.assert_array_equal(anndata.read_h5ad("out/results.h5ad").X, large.X)
+
+
+def test_unmatched_samples_are_dropped_from_a_store(study, no_figures):
+    study.obsm["proportions"] = study.obsm["true_proportions"]
+    anndata.AnnData(study.X, study.obs[[]], study.var, obsm=dict(study.obsm)).write_h5ad("in.h5ad")
+    study.obs.iloc[3:].to_csv("short.csv")
+    assert run("in.h5ad", "--samples", "short.csv", "--drop-unmatched", *QUESTION, "--method", "classic") == 0
+    np.testing.assert_array_equal(anndata.read_h5ad("out/results.h5ad").X, study.X[3:])
 
 
 def test_demo(study, no_figures, tmp_path, capsys):

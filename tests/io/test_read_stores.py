@@ -5,22 +5,23 @@ import pytest
 from scipy import sparse
 
 import toast
+from toast._matrix import stores
 from toast.io import _stores
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_matrix, sparse.csc_matrix])
 @pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
-@pytest.mark.parametrize("backed", [False, True])
+@pytest.mark.parametrize("backed", [False, True, "dask"])
 @pytest.mark.filterwarnings("ignore:.*[Zz]arr")
 def test_round_trip(tmp_path, monkeypatch, layout, suffix, backed):
-    monkeypatch.setattr(_stores, "_COPY_BYTES", 40)
+    monkeypatch.setattr(stores, "TILE_BYTES", 40)
     values = np.random.default_rng(0).poisson(1, (3, 23)).astype(np.float32)
     source = anndata.AnnData(layout(values), pd.DataFrame({"age": [1, 2, 3]}, list("abc")), uns={"note": "kept"})
     source.layers["double"] = layout(2 * values)
     getattr(source, f"write_{suffix}")(tmp_path / f"in.{suffix}")
 
     adata = toast.read(tmp_path / f"in.{suffix}", obs=pd.DataFrame({"g": list("xyy")}, list("cba")), backed=backed)
-    assert (isinstance(adata.X, np.ndarray) or sparse.issparse(adata.X)) != backed
+    assert (isinstance(adata.X, np.ndarray) or sparse.issparse(adata.X)) != bool(backed)
     _stores.write_h5ad(adata, tmp_path / "out.h5ad")
 
     result = anndata.read_h5ad(tmp_path / "out.h5ad")

@@ -48,6 +48,14 @@ def lazy(convert):
     return store
 
 
+def by_dask(convert, suffix):
+    def store(adata, folder):
+        getattr(in_memory(convert)(adata, folder), f"write_{suffix}")(folder / f"study.{suffix}")
+        return toast.read(folder / f"study.{suffix}", backed="dask")
+
+    return store
+
+
 def sharded(adata, folder):
     """As anndata writes a large zarr array: small chunks, in shards that span many features."""
     in_memory(np.asarray)(adata, folder).write_zarr(folder / "study.zarr")
@@ -72,6 +80,8 @@ STORES = {
     "backed csr": backed(sparse.csr_matrix),
     "backed csc": backed(sparse.csc_matrix),
     "lazy": lazy(np.asarray),
+    "read by dask": by_dask(np.asarray, "zarr"),
+    "csr read by dask": by_dask(sparse.csr_matrix, "h5ad"),
     "lazy shards": sharded,
     "lazy csr": lazy(sparse.csr_matrix),
 }
@@ -140,6 +150,39 @@ def test_a_pass_holds_only_a_small_part_of_the_matrix(store, tmp_path, monkeypat
     tracemalloc.stop()
     np.testing.assert_allclose(sums, study.X.sum(axis=1, dtype=float))
     assert peak < study.X.nbytes / 2
+
+
+@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_matrix, sparse.csc_matrix])
+def test_subsets_and_copies_stay_on_disk_or_are_refused(study, tmp_path, small_chunks, layout, suffix):
+    def tested(adata):
+        return toast.tl.csde(adata, "~ disease", proportions="true_proportions", method="classic", copy=True)
+
+    kept = np.arange(study.n_obs) % 5 > 0
+    found = tested(by_dask(layout, suffix)(study, tmp_path)[kept])
+    assert isinstance(found.X, da.Array)
+    found.write_h5ad(tmp_path / "results.h5ad")
+    saved = ad.read_h5ad(tmp_path / "results.h5ad")
+    np.testing.assert_allclose(saved.varm["csde_pvalue"], tested(study[kept]).varm["csde_pvalue"], rtol=1e-8)
+    np.testing.assert_array_equal(saved.to_df(), study.X[kept])
+
+    opened = toast.read(tmp_path / f"study.{suffix}", backed=True)
+    for call in (lambda: tested(opened), lambda: toast.tl.refine(opened[kept], 3)):
+        with pytest.raises(ValueError, match="backed='dask'"):
+            call()
+
+
+def test_the_tables_of_a_lazy_object_are_arguments_and_its_results_can_be_saved(study, tmp_path):
+    study.write_zarr(tmp_path / "study.zarr")
+    adata = ad.experimental.read_lazy(tmp_path / "study.zarr")
+    truth, profiles = adata.obsm["true_proportions"], adata.varm["true_profiles"]
+    assert toast.metrics.rms_bias(study.obsm["true_proportions"], truth) == 0
+    assert toast.metrics.marker_overlap(study.var_names, profiles, n_markers=30) == 30
+    toast.tl.deconvolve(adata, reference=profiles)
+    toast.tl.csde(adata, "~ disease", proportions=truth, method="classic")
+    adata.write_zarr(tmp_path / "results.zarr")
+    expected = toast.tl.deconvolve(study, reference=study.varm["true_profiles"], copy=True).obsm["proportions"]
+    np.testing.assert_allclose(ad.read_zarr(tmp_path / "results.zarr").obsm["proportions"], expected)
 
 
 def test_a_temporary_copy_of_sparse_rows_stays_sparse(tmp_path):

@@ -72,10 +72,21 @@ def test_calls_from_threads(study):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
-def test_calls_after_a_fork(study):
-    expected = analyse(study)
+@pytest.mark.filterwarnings("ignore:.*zarr v(2|3)")
+@pytest.mark.parametrize("lazy", [False, True])
+def test_calls_after_a_fork(study, tmp_path, lazy):
+    def call():
+        if not lazy:
+            return analyse(study)
+        adata = ad.experimental.read_lazy(tmp_path / "study.zarr")
+        toast.tl.csde(adata, "~ disease + age", "disease", proportions="true_proportions", method="classic")
+        return adata.varm["csde_pvalue"]
+
+    study.copy().write_zarr(tmp_path / "study.zarr")
+    da.ones(4, chunks=1).sum().compute()  # starts dask's threads, which a child does not inherit
+    expected = call()
     child = multiprocessing.get_context("fork").Process(
-        target=lambda: pd.testing.assert_frame_equal(analyse(study), expected)
+        target=lambda: pd.testing.assert_frame_equal(call(), expected), daemon=True
     )
     child.start()
     child.join(120)
@@ -158,3 +169,11 @@ def test_cluster_gives_the_same_answer_and_survives_a_lost_worker(study, tmp_pat
             pd.testing.assert_frame_equal(found, analyse(study, method), rtol=1e-4)
             assert not fuse.exists()
             fuse.touch()  # in the next run, one worker dies as it loads a chunk
+        fuse.unlink()
+
+        adata = ad.AnnData(values.persist(), study.obs, study.var, obsm=dict(study.obsm))
+        expected = toast.pp.pseudobulk(study, "disease").X
+        np.testing.assert_allclose(toast.pp.pseudobulk(adata, "disease").X, expected)
+        toast.pp.adjust(adata, proportions="true_proportions")
+        expected = toast.pp.adjust(study, proportions="true_proportions", copy=True).layers["adjusted"]
+        np.testing.assert_allclose(adata.layers["adjusted"].compute(), expected, atol=1e-6)

@@ -7,17 +7,25 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from anndata.experimental.backed import Dataset2D
 
 from .._log import listing
 from .._matrix import Matrix
+from .._matrix.stores import is_dask, loaded
 from .names import check_unique, locate
 
 Mask: TypeAlias = str | np.ndarray | pd.Series | None
 
 
+def is_lazy_table(frame: object) -> bool:
+    return isinstance(frame, Dataset2D)
+
+
 def table(frame: Any) -> Any:
-    """A DataFrame, also where `anndata.experimental.read_lazy` left it on disk."""
-    return frame.to_memory() if hasattr(frame, "to_memory") else frame
+    """A DataFrame or array, also where `anndata.experimental.read_lazy` left it on disk."""
+    if is_lazy_table(frame):
+        return type(frame)(frame.ds.compute(scheduler="synchronous")).to_memory()  # dask's threads die in a fork
+    return loaded(frame) if is_dask(frame) else frame
 
 
 def check_type(adata: object) -> None:

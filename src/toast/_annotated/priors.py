@@ -53,7 +53,8 @@ def read_known(adata: AnnData, known: str | pd.DataFrame) -> pd.DataFrame:
     if isinstance(known, str):
         if known not in adata.obsm:
             raise ValueError(f"There is no .obsm[{known!r}]; the keys are: {listing(adata.obsm)}.")
-        known = table(adata.obsm[known])
+        known = adata.obsm[known]
+    known = table(known)
     if not isinstance(known, pd.DataFrame) or not all(map(pd.api.types.is_numeric_dtype, known.dtypes)):
         raise ValueError("Pass `known` as a DataFrame of numbers, with samples in rows and cell types in columns.")
     known = known.set_axis(known.index.astype(str)).rename(columns=shown)

@@ -47,7 +47,7 @@ def _find(adata: AnnData, proportions: str | pd.DataFrame) -> pd.DataFrame:
         if isinstance(found, pd.DataFrame):
             return found
         return pd.DataFrame(np.asarray(found), adata.obs_names).rename(columns=lambda k: f"C{k + 1}")
-    if not isinstance(proportions, pd.DataFrame):
+    if not isinstance(proportions := table(proportions), pd.DataFrame):
         raise ValueError("Pass proportions as an .obsm key, or as a DataFrame of samples x cell types with names.")
     return proportions
 

@@ -71,6 +71,7 @@ def read_reference(
     Where `scale` is "auto" and the values leave it open, they are taken to be on the scale of the `data`.
     """
     scales.check_name(scale)
+    reference = table(reference)
     if isinstance(reference, AnnData):
         if groupby is None:
             raise ValueError("Name the .obs column of the reference that holds its cell types, with `groupby=`.")

@@ -12,8 +12,8 @@ from anndata import AnnData
 
 from .._log import listing
 from .._matrix import Matrix
-from .._matrix.stores import is_dask
-from .inputs import check_type, table
+from .._matrix.stores import is_open_file
+from .inputs import check_type, is_lazy_table, table
 
 FORMAT_VERSION = 1
 
@@ -22,10 +22,14 @@ Field = tuple[str, str]  # an attribute of AnnData, and a key in it
 
 def check_copy(adata: AnnData, copy: bool) -> None:
     check_type(adata)
-    if adata.isbacked and copy:
-        raise ValueError("A backed AnnData cannot be copied. Leave out `copy=True`: the file is not changed.")
-    if adata.isbacked and adata.is_view:
-        raise ValueError("A view of a backed AnnData cannot hold results. Use `mask_var`, or `.to_memory()` it.")
+    whole: Any = adata._adata_ref if adata.is_view else adata  # reading a view's matrix would load it
+    if not (adata.isbacked or any(map(is_open_file, [whole.X, *whole.layers.values()]))):
+        return
+    lazily = "open the file with `toast.read(path, backed='dask')`"
+    if copy:
+        raise ValueError(f"A backed AnnData cannot be copied. Leave out `copy=True`, or {lazily}.")
+    if adata.is_view:
+        raise ValueError(f"A view of a backed AnnData cannot hold results. Load it with `.to_memory()`, or {lazily}.")
 
 
 def check_key(adata: AnnData, key: str, fields: Iterable[Field], tools: Collection[str]) -> None:
@@ -64,8 +68,10 @@ def write_result(
     for derived in [name for name in dependents if _tool(adata, name)]:
         outdated |= {("uns", derived), *_written(adata, derived)}
     for axis in ("obs", "var"):
-        if not isinstance(frame := getattr(adata, axis), pd.DataFrame):
+        if is_lazy_table(frame := getattr(adata, axis)):
             setattr(adata, axis, table(frame))
+    for mapping in (adata.obsm, adata.varm):  # anndata cannot save a table that is still on disk
+        mapping.update({name: table(value) for name, value in mapping.items() if is_lazy_table(value)})
     for (slot, name), value in fields.items():
         getattr(adata, slot)[name] = value
     adata.uns[key] = record
@@ -111,7 +117,7 @@ def _loaded(value: Any) -> Any:
     value = table(value)
     if isinstance(value, Mapping):
         return {name: _loaded(each) for name, each in value.items()}
-    return np.asarray(value) if is_dask(value) else value
+    return value
 
 
 def _tool(adata: AnnData, key: str) -> str | None:

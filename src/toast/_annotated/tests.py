@@ -28,7 +28,7 @@ def read_statistic(adata: AnnData, key: str, statistic: str) -> pd.DataFrame:
 def read_levels(adata: AnnData, key: str, features: Any = slice(None)) -> np.ndarray:
     """Fitted levels: features x (cell types, the two of `between`, or the whole sample) x `.uns[key]["groups"]`."""
     rows = read_tests(adata, key)["model"]["levels"]
-    coef = np.asarray(adata.varm[f"{key}_coef"][features])
+    coef = table(adata.varm[f"{key}_coef"][features])
     return (coef @ rows.reshape(-1, rows.shape[2]).T).reshape(len(coef), *rows.shape[:2])
 
 
@@ -45,7 +45,7 @@ def read_tested(adata: AnnData, key: str, mask: np.ndarray | None) -> Matrix:
     matrix = replace(matrix, stored_scale=scale, library_sizes=arrays.get("library_sizes"))
 
     some = np.arange(min(matrix.n_features, 50))
-    coef = np.asarray(adata.varm[f"{key}_coef"][some if matrix.features is None else matrix.features[some]])
+    coef = table(adata.varm[f"{key}_coef"][some if matrix.features is None else matrix.features[some]])
     values, fitted = matrix.take(some), coef @ arrays["design"].T
     # Weights keep a fit from passing through the mean, but it does pass through the data.
     apart = (np.fmax.reduce(values - fitted, axis=1) < -1e-9) | (np.fmin.reduce(values - fitted, axis=1) > 1e-9)

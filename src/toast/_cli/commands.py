@@ -2,6 +2,7 @@
 
 import shlex
 from argparse import Namespace
+from importlib.util import find_spec
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -38,7 +39,7 @@ def run(options: Namespace, command: list[str], log: Log) -> None:
             features_in=options.features_in,
             factors=options.factors,
             drop_unmatched=options.drop_unmatched,
-            backed=True,
+            backed="dask" if options.drop_unmatched and find_spec("dask") else True,
         )
         if adata.obs.columns.empty:
             raise ValueError(f"{options.matrix.name} does not describe its samples. Give a table with --samples.")

@@ -1,6 +1,5 @@
 """Each cell type's profile, and the data without the part that composition explains, given the proportions."""
 
-import tempfile
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +8,6 @@ from scipy.linalg import orth
 from .._kernels.constrained import normal_equations, solve_box
 from .._kernels.unconstrained import solve_free
 from .._matrix import Matrix
-from .._matrix.stores import in_memory
 
 
 def fit_profiles(matrix: Matrix, proportions: np.ndarray) -> np.ndarray:
@@ -48,12 +46,6 @@ def without_composition(matrix: Matrix, proportions: np.ndarray, kept: np.ndarra
 
     def subtract(block: np.ndarray) -> np.ndarray:
         block -= solve_free(*normal_equations(design, block))[:, :k] @ composition.T
-        return block.astype(dtype, copy=False)
+        return block
 
-    if in_memory(matrix.values):
-        return matrix.map(lambda block: (subtract(block),), label="adjusting")[0].T
-    with tempfile.TemporaryFile() as file:
-        file.writelines(block.data for block in matrix.stream(subtract, "adjusting"))
-        file.flush()
-        mapped = np.memmap(file, dtype, "r+", shape=(matrix.n_features, matrix.n_samples))
-        return np.asarray(mapped).T  # anndata cannot write the subclass
+    return matrix.transformed(subtract, dtype, "adjusting")

@@ -16,6 +16,11 @@ class Model:
     covariates: np.ndarray  # samples x the columns of the formulas, without the intercept
     subject: np.ndarray | None = None  # for each sample, a code from 0 up
 
+    @property
+    def effort(self) -> int:
+        """About the operations on each value, in a fit where every feature has weights of its own."""
+        return self.design.shape[1] ** 2 * (1 if self.subject is None else 8)
+
 
 class Tests(NamedTuple):
     """Features x contrasts, but for `coef`. Effect and standard error are NaN for a contrast of several rows."""

@@ -19,7 +19,8 @@ def test(matrix: Matrix, model: Model, contrasts: Sequence[np.ndarray]) -> Tests
         raise ValueError(
             f"The negative binomial needs counts, and these values are {matrix.stored_scale}. Use the default method."
         )
-    return Tests(*matrix.map(partial(_test, model.design, matrix.library_sizes / 1e6, contrasts), label="testing"))
+    test_block = partial(_test, model.design, matrix.library_sizes / 1e6, contrasts)
+    return Tests(*matrix.for_effort(10 * model.effort).map(test_block, label="testing"))
 
 
 def fit(design: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

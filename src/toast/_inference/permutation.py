@@ -25,6 +25,7 @@ def test(
     tests = classic.test(matrix, model, contrasts, min_variance_quantile=0)
     signs = rng.choice([-1.0, 1.0], (units.max() + 1, n))
     scores = [_Score(model.design, rows, units) for rows in contrasts]
+    matrix = matrix.for_effort(n * sum(map(len, contrasts)) / 10)  # a matrix product, so each operation is cheap
     stat, pvalue = matrix.map(partial(_flip, scores, signs), label="flipping signs")
     untested = np.isnan(tests.pvalue)
     stat[untested] = pvalue[untested] = np.nan

@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Callable, Generator, Sequence
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import numpy as np
 
-from .stores import is_dask, sliceable
+from .stores import Tile, is_dask, sliceable, spans, stored_edges
 from .workers import single_threaded_blas
 
 T = TypeVar("T")
@@ -34,8 +35,8 @@ def by_feature(values: Any) -> Any:
 def on_cluster(client: Any, values: Any, edges: np.ndarray, tasks: Sequence[Task[T]]) -> Generator[T]:
     from dask import delayed
 
-    chunks = values.rechunk((-1, tuple(np.diff(edges).tolist())), method="tasks").to_delayed()[0]
-    futures = client.compute([delayed(_on_worker)(work, chunks[number]) for number, work in tasks])
+    chunks = rechunked(values, edges).to_delayed()[0]
+    futures = client.compute([delayed(_on_worker)(work, chunks[number], 1) for number, work in tasks])
     try:
         for future in futures:
             yield future.result()
@@ -44,6 +45,26 @@ def on_cluster(client: Any, values: Any, edges: np.ndarray, tasks: Sequence[Task
         client.cancel(futures)
 
 
-def _on_worker(work: Callable[[Any, int], T], chunk: Any) -> T:
+def rechunked(values: Any, edges: np.ndarray) -> Any:
+    return values.rechunk((-1, tuple(np.diff(edges).tolist())), method="tasks")
+
+
+def fold_chunks(client: Any, values: Any, work: Callable[[list[Tile]], T], join: Callable[[T, T], T]) -> T:
+    """`work` on each chunk as it is stored, joined on the workers."""
+    from dask import delayed
+
+    places = spans(stored_edges(values, 0), stored_edges(values, 1))
+    on_tile = delayed(partial(_on_tile, work), traverse=False)
+    parts = [on_tile(*place, chunk) for place, chunk in zip(places, values.to_delayed().flat, strict=True)]
+    while len(parts) > 1:
+        parts = [delayed(reduce)(join, parts[start : start + 4]) for start in range(0, len(parts), 4)]
+    return client.compute(parts[0]).result()
+
+
+def _on_tile(work: Callable[[list[Tile]], T], rows: slice, columns: slice, chunk: Any) -> T:
+    return _on_worker(work, [(rows, columns, chunk)])
+
+
+def _on_worker(work: Callable[..., T], *arguments: Any) -> T:
     with single_threaded_blas():
-        return work(chunk, 1)
+        return work(*arguments)

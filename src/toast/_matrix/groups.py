@@ -1,16 +1,17 @@
 """Sums over groups of cells or purified samples. Atlases are long and sparse, so they are read as they are stored."""
 
 import operator
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from .._kernels.sums import add_sparse_rows
-from . import scales, stores
+from . import cluster, scales, stores
 from .scales import Survey
+from .workers import single_threaded_blas
 
 
 class GroupSums(NamedTuple):
@@ -36,14 +37,31 @@ def group_sums(
     return total, survey, scale
 
 
-@np.errstate(invalid="ignore", over="ignore")  # infinite values are refused once the survey is complete
+@single_threaded_blas()
 def _sum(values: Any, groups: np.ndarray, logged: tuple[str, float] | None, squares: bool) -> tuple[GroupSums, Survey]:
-    counts = np.bincount(groups[groups >= 0]).astype(np.int32)[:, None].repeat(values.shape[1], axis=1)
+    of_tiles = partial(_sum_tiles, values.shape[1], groups, logged, squares)
+    if client := cluster.client_for(values):
+        total, survey = cluster.fold_chunks(client, cluster.by_feature(values), of_tiles, _joined)
+    else:
+        total, survey = of_tiles(stores.tiles(stores.sliceable(values), "summing"))
+    return total._replace(counts=total.counts + np.bincount(groups[groups >= 0]).astype(np.int32)[:, None]), survey
+
+
+def _joined(a: tuple[GroupSums, Survey], b: tuple[GroupSums, Survey]) -> tuple[GroupSums, Survey]:
+    return GroupSums._make(x if x is None else x + y for x, y in zip(a[0], b[0], strict=True)), a[1] + b[1]
+
+
+@np.errstate(invalid="ignore", over="ignore")  # infinite values are refused once the survey is complete
+def _sum_tiles(
+    n_features: int, groups: np.ndarray, logged: tuple[str, float] | None, squares: bool, tiles: Iterable[stores.Tile]
+) -> tuple[GroupSums, Survey]:
+    """Its counts are those of the missing values, negated."""
+    shape = groups.max() + 1, n_features
     total = GroupSums(
-        np.zeros(counts.shape), np.zeros(counts.shape) if squares else None, counts, np.zeros(len(groups))
+        np.zeros(shape), np.zeros(shape) if squares else None, np.zeros(shape, np.int32), np.zeros(len(groups))
     )
     surveys = []
-    for rows, columns, tile in stores.tiles(stores.sliceable(values), "summing"):
+    for rows, columns, tile in tiles:
         tile = sparse.csr_array(tile) if sparse.issparse(tile) else np.asarray(tile)
         if logged:
             tile = _linear(tile, *logged)

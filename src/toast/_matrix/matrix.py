@@ -1,7 +1,8 @@
 """The one mapping over blocks of features, through which every method reads its data."""
 
 import operator
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
@@ -11,7 +12,7 @@ import numpy as np
 
 from .._log import logger, warn
 from . import scales, sources, stores
-from .cluster import client_for
+from .cluster import client_for, rechunked
 from .held import Held
 from .scales import Survey
 from .workers import on_threads, progress
@@ -20,6 +21,7 @@ Arrays = tuple[np.ndarray, ...]
 
 BLOCK_BYTES = 2**21  # a block and its temporaries stay in the processor's cache
 NARROWEST_BLOCK = 128  # keeps matrix products efficient where samples are many
+BLOCK_OPERATIONS = 2**29
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,7 @@ class Matrix:
     features: np.ndarray | None = None
     to_block: Callable[[np.ndarray], np.ndarray] | None = None  # set by `working_copy`
     block_bytes: int = BLOCK_BYTES
+    widest_block: int = 2**20
     held: Held = field(default_factory=Held)  # shared by all selections
 
     @classmethod
@@ -113,11 +116,26 @@ class Matrix:
         with closing(self._run(_after(self._to_block(), function), _add, per_feature, label)) as chunks:
             return _add(total for _, total in chunks)
 
-    def stream(self, function: Callable[[np.ndarray], np.ndarray], label: str) -> Iterator[np.ndarray]:
-        """`function` of each block, in the stored order of features, for results too large to join."""
-        with closing(self._run(_after(self._to_block(), function), list, (), label)) as chunks:
-            for _, results in chunks:
-                yield from results
+    def transformed(self, function: Callable[[np.ndarray], np.ndarray], dtype: type, label: str) -> Any:
+        """A new array of all samples x features, from `function` of each block.
+
+        It is in memory only if the matrix is. On a cluster it is lazy, and otherwise mapped from a temporary file.
+        """
+        work = _after(self._to_block(), lambda block: function(block).astype(dtype, copy=False))
+        if stores.in_memory(self.values):
+            return self.map(lambda block: (function(block).astype(dtype, copy=False),), label=label)[0].T
+        if client_for(self.values):
+            chunks = rechunked(self.values, sources.chunk_edges(self.values, range(0), 0))
+            return chunks.map_blocks(lambda chunk: work(stores.dense(chunk)).T, meta=np.empty((0, 0), dtype))
+        with tempfile.TemporaryFile() as file, closing(self._run(work, list, (), label)) as chunks:
+            file.writelines(block.data for _, blocks in chunks for block in blocks)
+            file.flush()
+            mapped = np.memmap(file, dtype, "r+", shape=(self.n_features, self.n_samples))
+            return np.asarray(mapped).T  # anndata cannot write the subclass
+
+    def for_effort(self, per_value: float) -> "Matrix":
+        """For work of so many operations on each value: in blocks that end soon after a Ctrl-C."""
+        return replace(self, widest_block=max(16, int(BLOCK_OPERATIONS / (per_value * self.n_samples))))
 
     def take(self, features: np.ndarray) -> np.ndarray:
         """One block of the given features, in their order."""
@@ -178,7 +196,7 @@ class Matrix:
         features = range(self.n_features) if self.features is None else np.sort(self.features)
         in_order = self.features is None or np.array_equal(features, self.features)
         order = None if self.features is None or in_order else np.argsort(self.features, kind="stable")
-        width = max(NARROWEST_BLOCK, self.block_bytes // (8 * self.n_samples))
+        width = min(max(NARROWEST_BLOCK, self.block_bytes // (8 * self.n_samples)), self.widest_block)
         edges = sources.chunk_edges(self.values, features, width)
         bounds = edges if self.features is None else np.searchsorted(features, edges)
         band = slice(0, self.n_samples) if self.samples is None else slice(self.samples.min(), self.samples.max() + 1)

@@ -10,7 +10,7 @@ from scipy import sparse
 from .._settings import settings
 from .cluster import Task, by_feature, client_for, on_cluster
 from .regrouped import Regrouped
-from .stores import feature_bytes, in_memory, loaded, merged, sliceable, stored_edges
+from .stores import feature_bytes, in_memory, loaded, merged, sliceable, stored_edges, tile_edges
 from .workers import on_threads
 
 T = TypeVar("T")
@@ -28,9 +28,15 @@ def readable_by_feature(values: Any) -> Any:
     values = sliceable(values)
     if in_memory(values) or sparse.issparse(values):
         return values
-    narrowest, width = np.diff(stored_edges(values, 1)).max(), _chunk_width(values)
-    fits = narrowest <= 4 * width and narrowest * feature_bytes(values) <= READING_BYTES
-    return values if fits else Regrouped(values, width)
+    return values if _is_narrow(values) else Regrouped(values, _chunk_width(values))
+
+
+def chunk_shape(values: Any) -> tuple[int, int]:
+    """For a dask array over the store `values`: ranges of features where it allows them, or else tiles."""
+    if _is_narrow(values):
+        return values.shape[0], int(merged(stored_edges(values, 1), _chunk_width(values))[1])
+    rows, columns = tile_edges(values)
+    return int(rows[1]), int(columns[1])
 
 
 def chunk_edges(values: Any, features: np.ndarray | range, block_width: int) -> np.ndarray:
@@ -59,6 +65,11 @@ def run(values: Any, samples: slice, edges: np.ndarray, tasks: Sequence[Task[T]]
         return work(chunk.tocsc() if sparse.issparse(chunk) else chunk, settings.n_jobs // readers)
 
     return on_threads([partial(read_and_work, *task) for task in tasks], readers, ahead=1)
+
+
+def _is_narrow(values: Any) -> bool:
+    narrowest = np.diff(stored_edges(values, 1)).max()
+    return narrowest <= 4 * _chunk_width(values) and narrowest * feature_bytes(values) <= READING_BYTES
 
 
 def _chunk_width(values: Any) -> int:

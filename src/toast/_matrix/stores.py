@@ -9,6 +9,8 @@ from scipy import sparse
 
 from .workers import progress
 
+Tile = tuple[slice, slice, Any]  # its rows, its columns, and its values, dense or sparse as they are stored
+
 TILE_BYTES = 2**25
 
 
@@ -22,6 +24,13 @@ def is_dask(values: Any) -> bool:
 
 def in_memory(values: Any) -> bool:
     return isinstance(values, np.ndarray) and not _mapped(values)
+
+
+def is_open_file(values: Any) -> bool:
+    """Whether slicing `values` reads them."""
+    return hasattr(values, "dtype") and not (
+        isinstance(values, np.ndarray) or sparse.issparse(values) or is_dask(values)
+    )
 
 
 def _mapped(values: Any) -> bool:
@@ -74,8 +83,10 @@ def tile_edges(values: Any) -> tuple[np.ndarray, np.ndarray]:
     return merged(rows, entries // np.diff(columns).max()), columns
 
 
-def tiles(values: Any, label: str) -> Iterator[tuple[slice, slice, Any]]:
-    """The rows, columns and values of each tile, dense or sparse as they are stored."""
-    spans = [[slice(*ends) for ends in pairwise(edges.tolist())] for edges in tile_edges(values)]
-    for rows, columns in progress(list(product(*spans)), label):
+def spans(*edges: np.ndarray) -> list[tuple[slice, ...]]:
+    return list(product(*([slice(*ends) for ends in pairwise(each.tolist())] for each in edges)))
+
+
+def tiles(values: Any, label: str) -> Iterator[Tile]:
+    for rows, columns in progress(spans(*tile_edges(values)), label):
         yield rows, columns, loaded(values[rows, columns])

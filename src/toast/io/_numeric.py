@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from .._log import info, listing
+from .._settings import settings
 from ._blocks import Block, parse_blocks
 from ._cells import MISSING, clean, decimal_mark, heads_names, looks_numeric
 from ._columns import SUMMARY, Columns, assign_columns
@@ -35,7 +36,7 @@ class Numbers:
 
 def read_numbers(path: Path) -> Numbers:
     if path.suffix.lower() in (".parquet", ".pq"):
-        return numbers_of_frame(pd.read_parquet(path))
+        return numbers_of_frame(pd.read_parquet(path, use_threads=settings.n_jobs >= pa.cpu_count()))
     with open_table(path) as table:
         return _read_table(table)
 

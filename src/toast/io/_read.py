@@ -13,6 +13,7 @@ from anndata import AnnData
 
 from .._annotated import check_unique, stored
 from .._log import info, listing, warn
+from .._matrix.stores import is_open_file
 from ._cells import to_numbers, whole_if_possible
 from ._columns import without_alignment_path
 from ._names import as_r_name, count_shared, describe_unmatched, match_names
@@ -37,7 +38,7 @@ def read(
     features_in: Axis | None = None,
     factors: Collection[str] = (),
     drop_unmatched: bool = False,
-    backed: bool = False,
+    backed: bool | Literal["dask"] = False,
 ) -> AnnData:
     """Read a matrix, and join a sample table and cell proportions to it by sample name.
 
@@ -58,7 +59,8 @@ def read(
     drop_unmatched
         Leave out the samples that `obs` or `proportions` lacks, which are otherwise an error.
     backed
-        Leave the matrix and layers of an h5ad file or zarr store on disk. Tables are always loaded.
+        Leave the matrix and layers of an h5ad file or zarr store on disk. Tables are always loaded. With ``"dask"``,
+        which needs the extra of that name, they are dask arrays: subsets stay on disk too, and a cluster can read them.
 
     Returns
     -------
@@ -74,6 +76,8 @@ def read(
         The detection p-values, if the table has them.
     """
     path = Path(path).expanduser()
+    if backed not in (True, False, "dask"):
+        raise ValueError(f"backed must be True, False or 'dask', not {backed!r}.")
     factors = [factors] if isinstance(factors, str) else factors
     if factors and obs is None:
         raise ValueError("factors names columns of the sample table, but obs is not given.")
@@ -220,8 +224,8 @@ def _join(adata: AnnData, offered: Sequence[str], source: str, drop_unmatched: b
         if not drop_unmatched or (rows < 0).all():
             remedy = " Correct the names, or leave those samples out with drop_unmatched." if (rows >= 0).any() else ""
             raise ValueError(problem + remedy)
-        if not all(isinstance(x, np.ndarray) or hasattr(x, "nnz") for x in (adata.X, *adata.layers.values())):
-            raise ValueError(f"{problem} Samples cannot be left out of a matrix that stays on disk.")
+        if any(map(is_open_file, [adata.X, *adata.layers.values()])):
+            raise ValueError(f"{problem} Leaving them out on disk needs dask installed, and backed='dask'.")
         warn(f"{source}: {problem} Those samples were left out.")
         adata, rows = adata[rows >= 0].copy(), rows[rows >= 0]
     elif spare := [offered[i] for i in np.setdiff1d(np.arange(len(offered)), rows)]:

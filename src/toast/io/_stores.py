@@ -1,40 +1,50 @@
 """Read and write h5ad and zarr without holding the matrix in memory."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import anndata
 import h5py
-import numpy as np
 from anndata import AnnData
 from anndata.abc import CSCDataset, CSRDataset
+from anndata.experimental import read_elem_lazy
 from anndata.io import read_elem, sparse_dataset, write_elem
+from scipy import sparse
+
+from .._matrix import single_threaded_blas, stores
+from .._matrix.sources import chunk_shape
+from .._settings import settings
 
 _ANNOTATIONS = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns")
-_COPY_BYTES = 2**25
 
 
 def is_store(path: Path) -> bool:
     return path.suffix.lower() in (".h5ad", ".zarr") or (path / "zarr.json").exists() or (path / ".zgroup").exists()
 
 
-def read_store(path: Path, *, backed: bool) -> AnnData:
+def read_store(path: Path, *, backed: bool | str) -> AnnData:
     import zarr
 
+    if backed == "dask" and not find_spec("dask"):
+        raise ValueError('backed="dask" needs dask. Run `pip install "toast-deconv[dask]"`.')
     if not backed:
-        return anndata.read_zarr(path) if path.is_dir() else anndata.read_h5ad(path)
+        with zarr.config.set({"async.concurrency": settings.n_jobs}):
+            return anndata.read_zarr(path) if path.is_dir() else anndata.read_h5ad(path)
     root: Any = zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path, "r")
     if "obs" not in root:
         raise ValueError("this is not an AnnData store.")
 
     def on_disk(element: Any) -> Any:
-        return element if hasattr(element, "shape") else sparse_dataset(element)
+        matrix = element if hasattr(element, "shape") else sparse_dataset(element)
+        return read_elem_lazy(element, chunks=chunk_shape(matrix)) if backed == "dask" else matrix
 
     elements: dict[str, Any] = {name: read_elem(root[name]) for name in _ANNOTATIONS if name in root}
     layers = {name: on_disk(root["layers"][name]) for name in root.get("layers", ())}
     return AnnData(on_disk(root["X"]) if "X" in root else None, layers=layers, **elements)
 
 
+@single_threaded_blas()
 def write_h5ad(adata: AnnData, path: Path) -> None:
     """Like ``AnnData.write_h5ad``, but matrices are copied a block at a time."""
     AnnData(**{name: _plain(getattr(adata, name)) for name in _ANNOTATIONS}).write_h5ad(path)
@@ -50,28 +60,19 @@ def _write_matrix(matrix: Any, group: h5py.Group, name: str) -> None:
         parts = group.create_group(name)
         parts.attrs.update(matrix.group.attrs)
         for part in ("data", "indices", "indptr"):
-            _copy(matrix.group[part], parts, part)
-    elif hasattr(matrix, "nnz"):
+            source: Any = matrix.group[part]
+            step = stores.TILE_BYTES // source.dtype.itemsize
+            target = parts.create_dataset(part, source.shape, source.dtype)
+            for start in range(0, source.shape[0], step):
+                target[start : start + step] = source[start : start + step]
+    elif sparse.issparse(getattr(matrix, "_meta", matrix)):  # dask keeps an empty example of its chunks
         write_elem(group, name, matrix)
     elif matrix is not None:
-        _copy(matrix, group, name)
+        target = group.create_dataset(name, matrix.shape, matrix.dtype)
+        target.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
+        for rows, columns, tile in stores.tiles(matrix, "saving"):
+            target[rows, columns] = tile
 
 
 def _plain(element: Any) -> Any:
     return element if hasattr(element, "columns") else dict(element)
-
-
-def _copy(source: Any, group: h5py.Group, name: str) -> None:
-    target = group.create_dataset(name, source.shape, source.dtype)
-    target.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
-    # Blocks of whole chunks, as wide as fits, so that each chunk is decompressed once.
-    chunks = getattr(source, "chunks", None) or (1,) * len(source.shape)
-    room = max(1, _COPY_BYTES // (source.dtype.itemsize * int(np.prod(chunks))))
-    steps: list[int] = []
-    for length, chunk in zip(source.shape[::-1], chunks[::-1], strict=True):
-        n_chunks = max(1, min(room, -(-length // chunk)))
-        steps.insert(0, n_chunks * chunk)
-        room //= n_chunks
-    for corner in np.ndindex(*(-(-length // step) for length, step in zip(source.shape, steps, strict=True))):
-        block = tuple(slice(i * step, (i + 1) * step) for i, step in zip(corner, steps, strict=True))
-        target[block] = source[block]

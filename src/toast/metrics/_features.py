@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from .._annotated import check_count, shown
+from .._annotated import check_count, shown, table
 
 
 def tdr(pvalues: pd.DataFrame, truth: pd.DataFrame, *, top: int | None = None) -> pd.DataFrame:
@@ -26,7 +26,7 @@ def tdr(pvalues: pd.DataFrame, truth: pd.DataFrame, *, top: int | None = None) -
     -------
     The rate for lists of 1 to `top` features (rows) in each cell type that both tables have (columns).
     """
-    pvalues, truth = (table.rename(columns=shown) for table in (pvalues, truth))
+    pvalues, truth = (table(each).rename(columns=shown) for each in (pvalues, truth))
     cell_types = pvalues.columns.intersection(truth.columns, sort=False)
     if cell_types.empty:
         raise ValueError(
@@ -76,7 +76,7 @@ def marker_overlap(selected: pd.Series | Iterable[str], profiles: pd.DataFrame, 
     """
     if isinstance(selected, pd.Series) and pd.api.types.is_bool_dtype(selected):
         selected = selected.index[selected]
-    names = pd.Index(list(selected))
+    names, profiles = pd.Index(list(selected)), table(profiles)
     if len(names) and not profiles.index.isin(names).any():
         raise ValueError("None of the selected features is named in the index of profiles.")
     # The share of the total ranks as the fold change does, and stays finite where the other types are zero.

@@ -5,7 +5,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from .._annotated import check_unique, shown
+from .._annotated import check_unique, shown, table
 
 Proportions: TypeAlias = pd.DataFrame | np.ndarray
 
@@ -56,18 +56,19 @@ def rms_bias(estimate: Proportions, truth: Proportions) -> float:
 
 def common_samples(estimate: Proportions, truth: Proportions) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Both tables on the samples that they share, with names as the user wrote them."""
+    estimate, truth = table(estimate), table(truth)
     if isinstance(estimate, pd.DataFrame) and isinstance(truth, pd.DataFrame):
-        for table in (estimate, truth):
-            check_unique(table.index, "sample names of the proportions")
+        for each in (estimate, truth):
+            check_unique(each.index, "sample names of the proportions")
         estimate, truth = estimate.rename(index=str), truth.rename(index=str)
     else:
         if len(estimate) != len(truth):
             raise ValueError(f"The estimate has {len(estimate)} samples and the truth {len(truth)}. Pass DataFrames.")
-        samples = next((table.index for table in (estimate, truth) if isinstance(table, pd.DataFrame)), None)
+        samples = next((each.index for each in (estimate, truth) if isinstance(each, pd.DataFrame)), None)
         estimate, truth = pd.DataFrame(estimate, samples), pd.DataFrame(truth, samples)
     estimate, truth = (
-        table.astype(float).dropna().rename(columns=lambda name: shown(name) if isinstance(name, str) else name)
-        for table in (estimate, truth)
+        each.astype(float).dropna().rename(columns=lambda name: shown(name) if isinstance(name, str) else name)
+        for each in (estimate, truth)
     )
     samples = estimate.index.intersection(truth.index, sort=False)
     if len(samples) < 2:

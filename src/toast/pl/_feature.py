@@ -47,7 +47,7 @@ def feature(
     if feature not in adata.var_names:
         raise ValueError(f"Unknown feature {feature!r}. Use a name of .var_names: {listing(adata.var_names, 3)}.")
     position = adata.var_names.get_loc(feature)
-    coef = np.asarray(adata.varm[f"{key}_coef"][position])
+    coef = table(adata.varm[f"{key}_coef"][position])
     if np.isnan(coef).all():
         raise ValueError(f"{feature!r} was not tested under {key!r}: it is masked, constant or mostly missing.")
     mixture = _rebuilt_model(adata, key, result)

@@ -17,7 +17,7 @@ _MAX_GROUPS = 20
 def annotation(adata: AnnData, slot: str, key: str | pd.DataFrame) -> pd.DataFrame:
     """A table of `.obsm` or `.varm`, or the one that the user passed in place of its key."""
     if not isinstance(key, str):
-        return key
+        return table(key)
     check_choice(key, list(getattr(adata, slot)), f".{slot} key")
     return table(getattr(adata, slot)[key])
 

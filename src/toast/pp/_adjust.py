@@ -53,7 +53,7 @@ def adjust(
 
     ``.layers[key_added]``
         Beta values, intensities or counts per million, not clipped to any range. It is dense, so for a sparse or
-        on-disk matrix it is mapped from a temporary file.
+        on-disk matrix it is mapped from a temporary file, and on a cluster it is a dask array.
     ``.uns[key_added]``
         ``params``.
     """

@@ -185,7 +185,7 @@ def _from_reference(
     shared, rows = shared_features(features, found)
     whole = found.reference(rows)
     if n_features is None:
-        takes_all = method != "auto" and isinstance(source, pd.DataFrame)
+        takes_all = method != "auto" and not isinstance(source, AnnData)
         n_features = len(shared) if takes_all else FEATURES_PER_TYPE[matrix.scale] * k
     chosen = whole.informative(n_features)
     reference, used = whole.select(chosen), shared.select(chosen)

@@ -36,6 +36,7 @@ def posterior(
 ) -> Posterior:
     """`contrasts` has one entry for each cell type. One p-value per feature guides the sample that sets the prior."""
     study = Study.learn(matrix, model, min_variance_quantile)
+    matrix = matrix.for_effort(model.effort)
     features, weights = _stratified(pvalues)
     evidence = Evidence(*matrix.select(features=features).map(partial(gather, study, contrasts), label="fitting"))
     change = typical_change(evidence, weights)

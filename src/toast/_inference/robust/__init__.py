@@ -14,7 +14,7 @@ from .study import Study
 def test(matrix: Matrix, model: Model, contrasts: Sequence[np.ndarray], *, min_variance_quantile: float) -> Tests:
     """Test each contrast in each feature. Constant features, and contrasts that gaps leave open, give NaN."""
     study = Study.learn(matrix, model, min_variance_quantile)
-    return Tests(*matrix.map(partial(_test_block, study, contrasts), label="testing"))
+    return Tests(*matrix.for_effort(model.effort).map(partial(_test_block, study, contrasts), label="testing"))
 
 
 def _test_block(study: Study, contrasts: Sequence[np.ndarray], block: np.ndarray) -> tuple[np.ndarray, ...]:

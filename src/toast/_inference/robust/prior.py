@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..._kernels.robust.state import Prior
+from ..._matrix import progress
 from .problem import Problem
 from .sampling import spaced
 
@@ -21,7 +22,7 @@ def learn_prior(problem: Problem, sample: np.ndarray) -> Prior:
 
     mean, covariance, odds_mean, odds_variance = start_mean, start_covariance, 0.0, start_odds_variance
     prior = _prior(problem, mean, covariance, shape, odds_mean, odds_variance)
-    for size in SAMPLE_SIZES:
+    for size in progress(SAMPLE_SIZES, "learning the prior"):
         fitted = problem.fit_on_threads(sample[spaced(len(sample), size)], prior, parameter_factor=True)
         usable = np.isfinite(fitted.parameters).all(axis=1)
         if not usable.any():

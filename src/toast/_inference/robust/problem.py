@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._kernels.robust.features import test_features
 from ..._kernels.robust.state import FRACTION, POSITIVE, SIGNED, Layout, Prior, Results, aligned_zeros, empty_work
-from ..._matrix import Matrix, on_threads
+from ..._matrix import Matrix, on_threads, progress
 from ..model import Model
 from .libraries import size_factors
 
@@ -95,7 +95,7 @@ class Problem:
     def fit_on_threads(self, block: np.ndarray, prior: Prior, *, parameter_factor: bool = False) -> Results:
         parts = np.array_split(block, 1 + min(block.size * len(self.to_model) // VALUES_PER_TASK, len(block) // 16))
         tasks = [partial(self.fit, part, prior, parameter_factor=parameter_factor) for part in parts]
-        return Results(*map(np.concatenate, zip(*on_threads(tasks), strict=True)))
+        return Results(*map(np.concatenate, zip(*progress(on_threads(tasks), "learning", len(tasks)), strict=True)))
 
 
 def _separate_levels(model: Model, cell_types: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
