@@ -21,7 +21,7 @@ MAX_STEPS = 50
 TOLERANCE = 1e-4  # of the change in residuals, relative to their size
 BATCH_VALUES = 2**24  # read at once
 PART_VALUES = 2**16  # fitted at once, in the processor's cache
-BRIEF_VALUES = 2**21  # a direct solve of fewer is done before threads pay
+BRIEF_VALUES = 2**21  # a direct solve of fewer is done before parts and threads pay
 
 
 def deconvolve(
@@ -51,9 +51,8 @@ def deconvolve(
     for samples in progress(np.split(np.arange(matrix.n_samples), range(batch, matrix.n_samples, batch)), "fitting"):
         some = matrix if len(samples) == matrix.n_samples else matrix.select(samples=samples)
         values = average(some.take(np.arange(some.n_features))).T
-        tasks = [partial(fit, values[start : start + part]) for start in range(0, len(values), part)]
-        is_brief = solve not in (robust, rpc) and values.size < BRIEF_VALUES
-        results += on_threads(tasks, 1 if is_brief else None)
+        step = len(values) if solve not in (robust, rpc) and values.size < BRIEF_VALUES else part
+        results += on_threads([partial(fit, values[start : start + step]) for start in range(0, len(values), step)])
     proportions, fits = zip(*results, strict=True)
     return np.concatenate(proportions), np.concatenate(fits)
 

@@ -68,10 +68,11 @@ class Covariates:
 
     def levels(self, variable: str) -> list[Any]:
         """The distinct values in order, but with the baseline first where the formula names another."""
-        column = self.table[variable].reset_index(drop=True)
-        levels = column.drop_duplicates().sort_values()
+        column = self.table[variable].array
+        first = np.unique(getattr(column, "codes", column), return_index=True)[1]
+        levels = np.array(column[first], object)
         main = [_variables(term.factors) == [variable] for term in self.terms]
-        uncoded = ~self.values[levels.index][:, main].any(axis=1)
+        uncoded = ~self.values[first][:, main].any(axis=1)
         return (
             [*levels[uncoded], *levels[~uncoded]]
             if self.is_factor(variable) and uncoded.sum() == 1
@@ -97,13 +98,11 @@ class Covariates:
 
     def row(self, at: Mapping[str, Any]) -> np.ndarray:
         """The columns for an average sample with the values `at`: other numbers at their mean, factors as they mix."""
-        table = self.table[self.variables].copy()
-        for name in self.variables:
-            if name in at:
-                table[name] = pd.Series(at[name], table.index, table[name].dtype)
-            elif not self.is_factor(name):
-                table[name] = table[name].mean()
-        return self._columns(table).mean(axis=0)
+        columns = {name: self.table[name] for name in self.variables}
+        for name, column in columns.items():
+            if name in at or not self.is_factor(name):
+                columns[name] = pd.Series(at[name] if name in at else column.mean(), column.index, column.dtype)
+        return self._columns(pd.DataFrame(columns, self.table.index)).mean(axis=0)
 
     def describe(self) -> str:
         kinds = [
@@ -115,7 +114,8 @@ class Covariates:
         return ", ".join(kinds) or "no covariates"
 
     def _columns(self, table: pd.DataFrame) -> np.ndarray:
-        return _joined([_evaluate(spec, table) for spec in self._specs])[:, self._used]
+        specs = self._specs if len(self._specs[1].column_names) > 1 else self._specs[:1]  # each costs a millisecond
+        return _joined([_evaluate(spec, table) for spec in specs])[:, self._used]
 
     def _drop(self, column: int) -> None:
         self.values, self._used = np.delete(self.values, column, axis=1), np.delete(self._used, column)
@@ -215,4 +215,4 @@ def _evaluate(formula: Any, table: pd.DataFrame) -> Any:
 
 
 def _joined(matrices: Sequence[Any]) -> np.ndarray:
-    return np.hstack([np.asarray(matrices[0], float), np.asarray(matrices[1], float)[:, 1:]])
+    return np.hstack([np.asarray(matrices[0], float), *(np.asarray(each, float)[:, 1:] for each in matrices[1:])])

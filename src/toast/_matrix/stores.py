@@ -19,7 +19,7 @@ def dense(values: Any) -> np.ndarray:
 
 
 def is_dask(values: Any) -> bool:
-    return hasattr(values, "__dask_graph__")
+    return hasattr(type(values), "__dask_graph__")
 
 
 def in_memory(values: Any) -> bool:
