@@ -61,6 +61,8 @@ def read_once(values: Any) -> None:
 def prepare(job: Job, folder: Path) -> dict[str, float]:
     for study in (job.study.small(), job.study):
         studies.prepare(study, folder, as_text="(text" in job.call)
+    if job.study.storage in ("h5ad", "zarr"):
+        read_once(studies.load(job.study, folder).X)  # into the system's file cache
     if job.peer:
         studies.export_for_r(job, folder)
     call, adata = ready(job, job.study.small(), folder)

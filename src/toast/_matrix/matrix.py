@@ -21,7 +21,7 @@ Arrays = tuple[np.ndarray, ...]
 
 BLOCK_BYTES = 2**21  # a block and its temporaries stay in the processor's cache
 NARROWEST_BLOCK = 128  # keeps matrix products efficient where samples are many
-BLOCK_OPERATIONS = 2**29
+BLOCK_OPERATIONS = 2**29  # a fraction of a second
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,9 +121,10 @@ class Matrix:
 
         It is in memory only if the matrix is. On a cluster it is lazy, and otherwise mapped from a temporary file.
         """
-        work = _after(self._to_block(), lambda block: function(block).astype(dtype, copy=False))
+        converted = _after(function, lambda block: block.astype(dtype, copy=False))
         if stores.in_memory(self.values):
-            return self.map(lambda block: (function(block).astype(dtype, copy=False),), label=label)[0].T
+            return self.map(lambda block: (converted(block),), label=label)[0].T
+        work = _after(self._to_block(), converted)
         if client_for(self.values):
             chunks = rechunked(self.values, sources.chunk_edges(self.values, range(0), 0))
             return chunks.map_blocks(lambda chunk: work(stores.dense(chunk)).T, meta=np.empty((0, 0), dtype))

@@ -37,7 +37,7 @@ class Survey:
             low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
         whole, fractional, beyond_beta, totals = 0, 0, 0, np.zeros(len(values))
         if count is None:
-            count = not (0 < high <= 1 + BETA_SLACK and (values[0] % 1).any())
+            count = not (0 < high <= 1 + BETA_SLACK and (values[0] != np.rint(values[0])).any())
         if count:
             if missing or np.isinf([low, high]).any():
                 values = np.nan_to_num(values, posinf=0, neginf=0)
