@@ -30,7 +30,7 @@ def run(*command: object) -> dict[str, float]:
     if done.returncode:
         raise RuntimeError(done.stderr.strip()[-400:])
     found = json.loads(done.stdout.splitlines()[-1])
-    return found | {"process": found.get("done", start) - start}
+    return found | {"process": found.get("done", time.time()) - start}
 
 
 @cache
