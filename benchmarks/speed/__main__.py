@@ -2,7 +2,8 @@
 
     python benchmarks/speed SCRATCH [--r] [--sections main growth sweep small] [--only PATTERN]
 
-SCRATCH takes about 25 GB of simulated studies. `--r` needs Rscript with TOAST, EpiDISH and TCA.
+SCRATCH takes about 25 GB of simulated studies. `--r` needs Rscript with TOAST, EpiDISH and TCA, which bring limma
+and data.table.
 """
 
 import argparse
