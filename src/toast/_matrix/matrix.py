@@ -1,5 +1,6 @@
 """The one mapping over blocks of features, through which every method reads its data."""
 
+import math
 import operator
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -36,7 +37,7 @@ class Matrix:
     stored_scale: str = "linear"
     has_missing: bool = False
     library_sizes: np.ndarray | None = None
-    log_base: float = np.e
+    log_base: float = math.e
     samples: np.ndarray | None = None
     features: np.ndarray | None = None
     to_block: Callable[[np.ndarray], np.ndarray] | None = None  # set by `working_copy`
@@ -60,7 +61,7 @@ class Matrix:
             raise ValueError(f"The matrix holds {values.dtype} values. Convert them to numbers.")
         if 0 in values.shape:
             raise ValueError(f"The matrix is empty: it has {values.shape[0]} samples and {values.shape[1]} features.")
-        whole = cls(sources.readable_by_feature(values), log_base=log1p_base or np.e)
+        whole = cls(sources.readable_by_feature(values), log_base=log1p_base or math.e)
         matrix = whole.select(features=features)
         survey = matrix._survey(count=None if scale == "auto" else scale == "counts")
         if scale == "auto" and not (survey.counted or survey.like_beta):
