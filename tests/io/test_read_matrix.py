@@ -268,3 +268,9 @@ def test_groups_beside_the_values_describe_the_samples(read):
     adata = read("id,group,g1,g2\na,case,1,2\nb,Case,3,4\nc,case,5,6\nd,control,7,8\n", features_in="columns")
     assert adata.obs["group"].tolist() == ["case", "case", "case", "control"]
     assert adata.X[:, 1].tolist() == [2, 4, 6, 8]
+
+
+def test_values_do_not_stand_in_for_a_blank_column_of_names(tmp_path):
+    (tmp_path / "m.csv").write_text(",s1,s2,s3\n,0.41,0.52,0.3\n,0.12,0.91,0.4\n,0.75,0.33,0.5\n")
+    with pytest.raises(ValueError, match="'s1', holds values"):
+        toast.read(tmp_path / "m.csv")

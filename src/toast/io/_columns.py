@@ -81,11 +81,13 @@ def _names_column(header: list[str], columns: list[tuple[str, ...]], text: list[
         return 0
     if named := [j for j in text if heads_names(header[j])] or text:
         return named[0]
-    if any(re.fullmatch(r"-?0?[.,]\d+", cell) for cell in first) or (header[0] and len(set(first)) < len(first)):
+    start = next((j for j, column in enumerate(columns) if any(column)), 0)
+    first = columns[start]
+    if any(re.fullmatch(r"-?0?[.,]\d+", cell) for cell in first) or (header[start] and len(set(first)) < len(first)):
         if named := [j for j, heading in enumerate(header) if heads_names(heading)]:
             return named[0]
-        raise ValueError(f"the first column, {header[0]!r}, holds values. It should hold the name of each row.")
-    return next((j for j, column in enumerate(columns) if any(column)), 0)
+        raise ValueError(f"the first column, {header[start]!r}, holds values. It should hold the name of each row.")
+    return start
 
 
 def _pair(header: list[str], values: list[int], samples: list[str], detection: list[int]) -> list[int]:
