@@ -162,7 +162,7 @@ def test_cluster_gives_the_same_answer_and_survives_a_lost_worker(study, tmp_pat
         os._exit(1)
 
     values = da.from_array(study.X, (30, 2000)).map_blocks(load, meta=study.X[:0, :0])
-    options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path, "silence_logs": 50}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path, "silence_logs": 50}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster):
         for method in ("classic", "robust"):
             found = analyse(ad.AnnData(values, study.obs, study.var), method)
