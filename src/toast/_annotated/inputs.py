@@ -11,7 +11,7 @@ from anndata.experimental.backed import Dataset2D
 
 from .._log import listing
 from .._matrix import Matrix
-from .._matrix.stores import is_dask, loaded
+from .._matrix.stores import is_dask, is_open_file, loaded
 from .names import check_unique, locate
 
 Mask: TypeAlias = str | np.ndarray | pd.Series | None
@@ -26,6 +26,12 @@ def table(frame: Any) -> Any:
     if is_lazy_table(frame):
         return type(frame)(frame.ds.compute(scheduler="synchronous")).to_memory()  # dask's threads die in a fork
     return loaded(frame) if is_dask(frame) else frame
+
+
+def is_backed(adata: AnnData) -> bool:
+    """Whether a subset or a copy would load a matrix from its file. `isbacked` knows only anndata's own reader."""
+    whole: Any = adata._adata_ref if adata.is_view else adata  # reading a view's matrix would load it
+    return adata.isbacked or any(map(is_open_file, [whole.X, *whole.layers.values()]))
 
 
 def check_type(adata: object) -> None:

@@ -12,8 +12,7 @@ from anndata import AnnData
 
 from .._log import listing
 from .._matrix import Matrix
-from .._matrix.stores import is_open_file
-from .inputs import check_type, is_lazy_table, table
+from .inputs import check_type, is_backed, is_lazy_table, table
 
 FORMAT_VERSION = 1
 
@@ -22,8 +21,7 @@ Field = tuple[str, str]  # an attribute of AnnData, and a key in it
 
 def check_copy(adata: AnnData, copy: bool) -> None:
     check_type(adata)
-    whole: Any = adata._adata_ref if adata.is_view else adata  # reading a view's matrix would load it
-    if not (adata.isbacked or any(map(is_open_file, [whole.X, *whole.layers.values()]))):
+    if not is_backed(adata):
         return
     lazily = "open the file with `toast.read(path, backed='dask')`"
     if copy:

@@ -31,5 +31,5 @@ class Held:
         if 0 < len(self.features) <= joinable - len(new):
             self.features, self.values = np.append(self.features, new), np.concatenate([self.values, read(new)])
         else:
-            self.features, self.values = features[:0], np.empty((0, 0))
+            self.features, self.values = features[:0], np.empty((0, 0))  # frees their memory before the read
             self.features, self.values = features, read(features)

@@ -12,8 +12,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .._annotated import check_unique, stored
+from .._annotated.inputs import is_backed
 from .._log import info, listing, warn
-from .._matrix.stores import is_open_file
 from ._cells import to_numbers, whole_if_possible
 from ._columns import without_alignment_path
 from ._names import as_r_name, count_shared, describe_unmatched, match_names
@@ -224,7 +224,7 @@ def _join(adata: AnnData, offered: Sequence[str], source: str, drop_unmatched: b
         if not drop_unmatched or (rows < 0).all():
             remedy = " Correct the names, or leave those samples out with drop_unmatched." if (rows >= 0).any() else ""
             raise ValueError(problem + remedy)
-        if any(map(is_open_file, [adata.X, *adata.layers.values()])):
+        if is_backed(adata):
             raise ValueError(f"{problem} Leaving them out on disk needs dask installed, and backed='dask'.")
         warn(f"{source}: {problem} Those samples were left out.")
         adata, rows = adata[rows >= 0].copy(), rows[rows >= 0]
